@@ -1,0 +1,3 @@
+from ncenet.cli import main
+
+main()

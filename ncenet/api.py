@@ -1,0 +1,90 @@
+"""The Python API. PyTorch is imported only once the arguments are known to be good, so mistakes show at once."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ncenet.errors import NcenetError
+
+if TYPE_CHECKING:
+    from ncenet.data.manifest import Manifest
+
+
+def prepare(
+    source: str | Path, data: str | Path, protocol: str | Path, *, seed: int = 0, download_to: str | Path | None = None
+) -> "Manifest":
+    """Split `source` as `protocol` says, and write its shards and manifest to the folder `data`."""
+    from ncenet.config import load_protocol
+
+    plan = load_protocol(protocol)
+    _check_seed(seed)
+
+    from ncenet.data.prepare import prepare
+    from ncenet.data.sources import read_source
+
+    return prepare(read_source(source, _path(download_to) if download_to else None), _path(data), plan, seed)
+
+
+def train(
+    data: str | Path,
+    run: str | Path,
+    recipe: str | Path = "default",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    last_session: int | None = None,
+) -> dict[str, Any]:
+    """Train and score every session that `run` still lacks, up to `last_session`, and return its results.json.
+
+    `overrides` has dotted keys, such as {"base.epochs": 10}.
+    """
+    from ncenet.config import load_config
+    from ncenet.data.manifest import Manifest
+    from ncenet.engine.run_folder import RunFolder
+
+    config = load_config(recipe, overrides)
+    folder, manifest = RunFolder(_path(run)), Manifest.load(_path(data))
+    config = folder.continued(config, manifest.checksum)
+    final = len(manifest.sessions) - 1
+    last_session = final if last_session is None else last_session
+    if not 0 <= last_session <= final:
+        raise NcenetError(f"There is no session {last_session}: {data} has sessions 0 to {final}.")
+    if sessions := [session for session in range(last_session + 1) if not folder.is_done(session)]:
+        from ncenet.engine.sessions import train_sessions
+
+        train_sessions(config, folder, _path(data), manifest, sessions)
+    return folder.results()
+
+
+def evaluate(run: str | Path, *, data: str | Path | None = None, seed: int | None = None) -> dict[str, Any]:
+    """Score `run`'s saved sessions again, changing nothing in it.
+
+    `data` is where its data folder now lies, and `seed` the seed of k-means. Both default to the run's own.
+    """
+    from ncenet.data.manifest import Manifest
+    from ncenet.engine.run_folder import RunFolder
+
+    folder = RunFolder(_path(run))
+    record = folder.record()
+    if record is None or not folder.model(0).exists():
+        raise NcenetError(f"{run} is not a run folder with a finished session.")
+    seed = _check_seed(record.config.seed if seed is None else seed)
+    place = _path(data or record.data)
+    if not place.exists():
+        raise NcenetError(f"The run's data is not in {place}. Give its folder with --data.")
+    manifest = Manifest.load(place)
+    if manifest.checksum != record.data_checksum:
+        raise NcenetError(f"{place} is not the data that {run} was trained on.")
+
+    from ncenet.engine.sessions import rescore_sessions
+
+    return rescore_sessions(record.config, folder, place, manifest, seed)
+
+
+def _path(path: str | Path) -> Path:
+    return Path(path).expanduser()
+
+
+def _check_seed(seed: int) -> int:
+    if not 0 <= seed < 2**32:
+        raise NcenetError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
+    return seed

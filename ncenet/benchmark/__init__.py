@@ -1,0 +1,1 @@
+"""Timing the product beside a literal implementation of the paper."""

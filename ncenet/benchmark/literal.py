@@ -1,0 +1,90 @@
+"""NCENet as its paper reads: two whole timm models, full-width features, and per-image Pillow transforms.
+
+It shares no mathematics with the rest of the package. The benchmark times it, and the tests hold the product to it.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision import transforms
+
+from ncenet.config import Config
+
+
+class LiteralModel(nn.Module):
+    def __init__(self, vit: Any, config: Config) -> None:
+        super().__init__()
+        self.vit = vit
+        for block in vit.blocks[len(vit.blocks) - config.backbone.trained_blocks :]:
+            block.requires_grad_()
+        hidden, bottleneck, width = config.head.hidden, config.head.bottleneck, config.head.width
+        self.mlp = nn.Sequential(
+            nn.Linear(vit.embed_dim, hidden),
+            nn.GELU(),
+            nn.Linear(hidden, hidden),
+            nn.GELU(),
+            nn.Linear(hidden, bottleneck),
+        )
+        self.last: Any = nn.Identity()
+        if width:
+            self.last = nn.utils.parametrizations.weight_norm(nn.Linear(bottleneck, width, bias=False))
+            self.last.parametrizations.weight.original0.requires_grad_(False).fill_(1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        bottleneck = F.normalize(self.mlp(self.vit.forward_features(images)[:, 0]), dim=-1)
+        return F.normalize(self.last(bottleneck), dim=-1)
+
+
+def incremental_loss(student: nn.Module, teacher: nn.Module, images: Tensor, config: Config) -> Tensor:
+    """Eq. 4 to 10. `images` holds all first views, then all second views."""
+    z = student(images).chunk(2)
+    with torch.no_grad():
+        z_old = teacher(images).chunk(2)
+    same = torch.arange(len(z[0]), device=images.device)
+    ncrl = bckd = images.new_zeros(())
+    for view in (0, 1):
+        with torch.no_grad():
+            neighbours = (z[view] @ z[view].T).topk(config.ncrl.neighbours).indices
+            commonalities = z[view][neighbours].mean(1)
+            target = F.softmax(z[view] @ commonalities.T / config.ncrl.temperature, dim=1)
+        ncrl = ncrl + F.cross_entropy(z[1 - view] @ commonalities.T, target) / 2
+        logits = z[view] @ z_old[view].T / config.bckd.temperature
+        bckd = bckd + (F.cross_entropy(logits, same) + F.cross_entropy(logits.T, same)) / 4
+    return config.ncrl.weight * ncrl + (1 - config.ncrl.weight) * bckd
+
+
+def literal_step(
+    vit: Any, config: Config, device: torch.device, dtype: torch.dtype
+) -> Callable[[list[Image.Image]], None]:
+    """A function that trains on one batch of images, under autocast unless `dtype` is float32."""
+    student = LiteralModel(vit, config).to(device)
+    teacher = copy.deepcopy(student).requires_grad_(False)
+    trained = [parameter for parameter in student.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.SGD(trained, config.incremental.lr, **config.optimizer.model_dump())
+    scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
+    size = config.backbone.image_size
+    transform = transforms.Compose(
+        [
+            transforms.Resize(round(size / config.backbone.crop), transforms.InterpolationMode.BICUBIC),
+            transforms.RandomCrop(size),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(vit.pretrained_cfg["mean"], vit.pretrained_cfg["std"]),
+        ]
+    )
+
+    def step(batch: list[Image.Image]) -> None:
+        images = torch.stack([transform(image) for image in batch * 2]).to(device)
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            loss = incremental_loss(student, teacher, images, config)
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step

@@ -1,0 +1,125 @@
+"""The `ncenet` command."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ncenet import api
+from ncenet.errors import NcenetError, brief
+from ncenet.launcher import restore_threads
+from ncenet.report import tables
+
+app = typer.Typer(
+    help="Continual generalized category discovery: find new image categories and keep the old ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Settings = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe, such as base.epochs=10.")
+]
+Recipe = Annotated[str, Option(metavar="NAME|FILE", help="paper, default, small, demo, or a YAML file.")]
+
+
+@app.command()
+def prepare(
+    source: Annotated[
+        str, Argument(help="Class folders, Tiny-ImageNet, WebDataset shards, or one of: cifar10, cifar100, digits.")
+    ],
+    data: Annotated[Path, Argument(help="The folder to write.")],
+    protocol: Annotated[
+        str,
+        Option(metavar="NAME|FILE", help="cifar10, cifar100, cifar100-lite, tiny-imagenet, digits, or a YAML file."),
+    ],
+    seed: Annotated[int, Option(help="Decides which images go where.")] = 0,
+    download_to: Annotated[Path | None, Option(help="Where torchvision finds or downloads CIFAR.")] = None,
+) -> None:
+    """Split a labelled source into sessions, as WebDataset shards with a manifest."""
+    tables.show_manifest(api.prepare(source, data, protocol, seed=seed, download_to=download_to))
+
+
+@app.command()
+def train(
+    data: Annotated[Path, Option(help="A folder from `ncenet prepare`.")],
+    run: Annotated[Path, Option(help="The folder for weights, results and logs.")],
+    settings: Settings = None,
+    recipe: Recipe = "default",
+    last_session: Annotated[int | None, Option(help="Stop after this session. The base session is 0.")] = None,
+) -> None:
+    """Train and score each session. Repeat the command to resume."""
+    tables.show_results(api.train(data, run, recipe, _overrides(settings), last_session=last_session))
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, Argument(help="A run folder. It is not changed.")],
+    data: Annotated[Path | None, Option(help="The run's data folder, if it has moved.")] = None,
+    seed: Annotated[int | None, Option(help="A seed for k-means other than the run's.")] = None,
+) -> None:
+    """Score a run's saved sessions again."""
+    tables.show_results(api.evaluate(run, data=data, seed=seed))
+
+
+@app.command()
+def demo(
+    settings: Settings = None,
+    out: Annotated[Path, Option(help="The folder for the demo's data and run.")] = Path("runs/demo"),
+) -> None:
+    """Learn six handwritten digits with labels, then discover the other four without."""
+    overrides = _overrides(settings)
+    tables.show_manifest(api.prepare("digits", out / "data", "digits"))
+    tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
+    tables.show(f"The run is in {out / 'run'}. Give that folder to `tensorboard --logdir` for its curves.")
+
+
+@app.command()
+def benchmark(
+    settings: Settings = None,
+    recipe: Recipe = "paper",
+    seconds: Annotated[float, Option(min=0, help="Repeat each step until this much time has passed.")] = 10,
+) -> None:
+    """Time the incremental step beside a literal implementation. Needs no data and no network."""
+    from ncenet.config import load_config
+
+    config = load_config(recipe, _overrides(settings) | {"cache.views": 0})
+
+    from ncenet.benchmark.step import compare_steps
+
+    tables.show_benchmark(compare_steps(config, seconds))
+
+
+@app.command()
+def cache(
+    stores: Annotated[list[str] | None, Argument(metavar="[STORE]...", help="Only these, by listed name.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete them. They are computed again when needed.")] = False,
+) -> None:
+    """Show or clear the token cache. NCENET_CACHE moves it."""
+    from ncenet.data.cache import cache_root, clear_stores, list_stores
+
+    root = cache_root()
+    found = {store.folder.name: store for store in list_stores(root)}
+    if unknown := [name for name in stores or [] if name not in found]:
+        raise NcenetError(f"There is no store '{unknown[0]}' in {root}. `ncenet cache` lists them; --clear clears.")
+    chosen = [store for name, store in found.items() if not stores or name in stores]
+    if clear:
+        clear_stores(root, chosen)
+    tables.show_cache(root, chosen, cleared=clear)
+
+
+def _overrides(settings: list[str] | None) -> dict[str, str]:
+    if bad := [word for word in settings or [] if "=" not in word]:
+        raise NcenetError(f"'{bad[0]}' is not a setting. Write key=value, such as base.epochs=10.")
+    return {key.strip(): value.strip() for key, _, value in (word.partition("=") for word in settings or [])}
+
+
+def main(*command: str) -> None:
+    """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
+    restore_threads()
+    try:
+        app([*command, *sys.argv[1:]], prog_name="ncenet")
+    except (NcenetError, OSError) as error:
+        sys.exit(f"Error: {error if isinstance(error, NcenetError) else brief(error)}")

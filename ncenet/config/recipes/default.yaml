@@ -1,0 +1,38 @@
+# For a GPU. Every other recipe is laid over this one; docs/configuration.md explains each key.
+method: ncenet
+seed: 0
+precision: auto
+batch_size: 128
+checkpoint_seconds: 60
+backbone:
+  name: vit_base_patch14_dinov2.lvd142m
+  weights: null
+  image_size: 224
+  crop: 0.875
+  trained_blocks: 1
+head:
+  hidden: 2048
+  bottleneck: 256
+  width: 0
+optimizer:
+  momentum: 0.9
+  weight_decay: 5.0e-5
+base:
+  epochs: 20
+  lr: 0.01
+  temperature: 0.1
+  supervised_weight: 0.35
+incremental:
+  epochs: 20
+  lr: 1.0e-4
+ncrl:
+  weight: 0.1
+  neighbours: 5
+  temperature: 0.07
+bckd:
+  temperature: 0.04
+cache:
+  views: 2
+  budget_gb: 50
+evaluation:
+  restarts: 10

@@ -1,0 +1,179 @@
+"""The token cache: the frozen trunk's output for each view of each image, in memory-mapped files.
+
+A store is a folder for one trunk and preprocessing, with two files that only grow. Row i of `tokens.bin` belongs to
+record i of `index.bin`, which is written after it and holds its CRC. So a kill loses at most the rows in flight, and a
+damaged row is noticed and computed again. Writers take turns under one lock; readers need none.
+"""
+
+import hashlib
+import json
+import math
+import mmap
+import os
+import re
+import shutil
+import struct
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+
+from ncenet.files import LOCK, writing
+from ncenet.progress import note
+
+FORMAT = 1
+GB = 10**9
+RESERVE = 4 * GB  # Disk space that the cache always leaves free.
+RECORD = struct.Struct("<16siI")  # Image digest, view number, CRC-32 of the row.
+TOKENS, INDEX, ABOUT = "tokens.bin", "index.bin", "about.json"
+Key = tuple[bytes, int]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("NCENET_CACHE") or platformdirs.user_cache_path("ncenet")).expanduser()
+
+
+class StoreSummary(NamedTuple):
+    folder: Path
+    about: dict[str, Any]
+    views: int
+    size: int
+
+
+def list_stores(root: Path) -> list[StoreSummary]:
+    summaries = []
+    for folder in _store_folders(root):
+        about = {}
+        with suppress(OSError, ValueError):  # A store that has lost its label can still be listed and cleared.
+            about = json.loads((folder / ABOUT).read_bytes())
+        summaries.append(StoreSummary(folder, about, _size(folder / INDEX) // RECORD.size, _store_size(folder)))
+    return summaries
+
+
+def clear_stores(root: Path, stores: Sequence[StoreSummary]) -> None:
+    """A run that is using a store keeps its open files, and their space, until it ends."""
+    for store in stores:
+        with writing(root), FileLock(root / LOCK):
+            shutil.rmtree(store.folder)
+
+
+def _store_folders(root: Path) -> list[Path]:
+    """Only what the cache itself made: NCENET_CACHE may name a folder that holds other things."""
+    return sorted(path for path in root.glob("tokens-*") if re.fullmatch("tokens-[0-9a-f]{16}", path.name))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _store_size(folder: Path) -> int:
+    return _size(folder / TOKENS) + _size(folder / INDEX)
+
+
+class TokenStore:
+    """float16 rows of one `shape`, for the trunk and preprocessing that `about` describes."""
+
+    def __init__(self, root: Path, about: Mapping[str, Any], shape: Sequence[int], budget: float) -> None:
+        label = json.dumps({"format": FORMAT, "shape": list(shape), **about}, sort_keys=True, indent=1).encode()
+        self.folder = root / f"tokens-{hashlib.sha256(label).hexdigest()[:16]}"
+        self._root, self._budget, self._lock = root, budget, FileLock(root / LOCK)
+        self._row_bytes = 2 * math.prod(shape)
+        self._rows: dict[Key, int] = {}
+        self._unchecked: dict[int, int] = {}  # The CRC of each row that this process has not read yet.
+        self._count = 0
+        self._map = np.empty((0, *shape), np.float16)
+        self.growing = True
+        self._files: tuple[BinaryIO, BinaryIO] | None = None
+        self._closing = ExitStack()
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            with self._lock:
+                self.folder.mkdir(exist_ok=True)
+                self._files = self._open(TOKENS), self._open(INDEX)
+                if not (self.folder / ABOUT).exists():
+                    (self.folder / ABOUT).write_bytes(label)
+        except OSError as error:
+            self._stop_growing(f"cannot be written ({error.strerror})")
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def lacks(self, keys: Sequence[Key]) -> np.ndarray:
+        self._catch_up()
+        return np.array([key not in self._rows for key in keys], dtype=bool)
+
+    def read(self, keys: Sequence[Key], out: np.ndarray) -> np.ndarray:
+        """Copy the rows that are here into `out`, and return the positions of the keys that are not."""
+        if not all(key in self._rows for key in keys):
+            self._catch_up()
+        missing = []
+        for position, key in enumerate(keys):
+            row = self._rows.get(key)
+            if row is not None:
+                out[position] = self._map[row]
+                if row not in self._unchecked or self._unchecked.pop(row) == zlib.crc32(out[position].data):
+                    continue
+                del self._rows[key]
+            missing.append(position)
+        return np.array(missing, dtype=np.int64)
+
+    def write(self, keys: Sequence[Key], rows: np.ndarray) -> None:
+        """Keep as many rows as the budget and the disk allow. Failing to keep one is not an error."""
+        if not self.growing or self._files is None:
+            return
+        tokens, index = self._files
+        try:
+            with self._lock:
+                self._catch_up()
+                new = list({key: row for key, row in zip(keys, rows, strict=True) if key not in self._rows}.items())
+                spare_budget = self._budget - sum(map(_store_size, _store_folders(self._root)))
+                spare_disk = shutil.disk_usage(self._root).free - RESERVE
+                room = max(0, int(min(spare_budget, spare_disk) // (self._row_bytes + RECORD.size)))
+                # Both files append, so first cut off whatever a killed writer left behind.
+                index.truncate(self._count * RECORD.size)
+                tokens.truncate(self._count * self._row_bytes)
+                _append(tokens, b"".join(row.data for _, row in new[:room]))
+                _append(index, b"".join(RECORD.pack(*key, zlib.crc32(row.data)) for key, row in new[:room]))
+            if room < len(new):
+                reason = "has reached cache.budget_gb" if spare_budget < spare_disk else "is on a nearly full disk"
+                self._stop_growing(reason)
+        except OSError as error:
+            self._stop_growing(f"cannot be written ({error.strerror})")
+
+    def _open(self, name: str) -> BinaryIO:
+        return self._closing.enter_context((self.folder / name).open("a+b", buffering=0))
+
+    def _catch_up(self) -> None:
+        """Take in the rows that any process has added."""
+        if self._files is None:
+            return
+        tokens, index = self._files
+        index.seek(self._count * RECORD.size)
+        records = index.read()
+        added = min(len(records) // RECORD.size, os.fstat(tokens.fileno()).st_size // self._row_bytes - self._count)
+        if added <= 0:
+            return
+        for row, (image, view, crc) in enumerate(RECORD.iter_unpack(records[: added * RECORD.size]), self._count):
+            self._rows[image, view] = row
+            self._unchecked[row] = crc
+        self._count += added
+        mapped = mmap.mmap(tokens.fileno(), self._count * self._row_bytes, access=mmap.ACCESS_READ)
+        self._map = np.frombuffer(mapped, np.float16).reshape(self._count, *self._map.shape[1:])
+
+    def _stop_growing(self, reason: str) -> None:
+        self.growing = False
+        note(
+            f"The token cache in {self._root} {reason}. Views that it lacks are computed at each use: "
+            "the same result, more slowly. `ncenet cache` shows and clears it."
+        )
+
+
+def _append(file: BinaryIO, content: bytes) -> None:
+    rest = memoryview(content)
+    while rest:  # An unbuffered write may stop short.
+        rest = rest[file.write(rest) :]

@@ -1,0 +1,79 @@
+"""Image files to RGB pixels."""
+
+import hashlib
+import io
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from ncenet.errors import brief
+
+# Pillow's name for each format that we read, and its extension in a shard.
+EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff", "BMP": "bmp", "GIF": "gif", "PPM": "ppm"}
+MAX_BYTES = 256 * 2**20
+MAX_PIXELS = 80_000_000
+MAX_ASPECT = 4
+DIGEST_BYTES = 16
+
+
+class BadImage(Exception):
+    """A file that cannot be used as an image. The message is the reason."""
+
+
+def digest(content: bytes) -> bytes:
+    """What identifies an image in manifests and in the token cache."""
+    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
+def check(content: bytes) -> str:
+    """Decode the whole file, and return its true extension."""
+    if len(content) > MAX_BYTES:
+        raise BadImage(f"over {MAX_BYTES // 2**20} MB")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = _open(content)
+            if image.width * image.height > MAX_PIXELS:
+                raise BadImage(f"over {MAX_PIXELS // 10**6} megapixels")
+            _upright_rgb(image, 1)
+    except UnidentifiedImageError:
+        raise BadImage(f"not an image in any of {', '.join(EXTENSIONS)}") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise BadImage(brief(error)) from error
+    return EXTENSIONS.get(image.format or "", "jpg")  # Pillow calls a JPEG with several frames MPO.
+
+
+def decode(content: bytes, short_side: int) -> np.ndarray:
+    """uint8 [height, width, 3]. A larger image is shrunk to `short_side` here, so that little goes to the device."""
+    image = _upright_rgb(_open(content), short_side)
+    short = min(image.size)
+    if max(image.size) > MAX_ASPECT * short:
+        width, height = (min(side, MAX_ASPECT * short) for side in image.size)
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        image = image.crop((left, top, left + width, top + height))
+    if short > short_side:
+        size = image.width * short_side // short, image.height * short_side // short
+        image = image.resize(size, Image.Resampling.BICUBIC)
+    return np.asarray(image)
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _open(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=list(EXTENSIONS))
+
+
+def _upright_rgb(image: Image.Image, short_side: int) -> Image.Image:
+    image.draft(None, (2 * short_side, 2 * short_side))  # A large JPEG decodes at a fraction of its size.
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
+        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    elif image.mode == "F":
+        raise BadImage("floating-point pixels, which have no fixed range")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

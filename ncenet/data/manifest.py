@@ -1,0 +1,81 @@
+"""The description of a prepared data folder. docs/formats.md documents each field."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from ncenet.config import Protocol
+from ncenet.errors import NcenetError, brief
+
+MANIFEST = "manifest.json"
+STAGING = ".staging"
+FORMAT = 1
+
+
+def session_split(session: int) -> str:
+    return f"session-{session}"
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / session_split(0)).is_dir()
+
+
+class Shard(BaseModel):
+    path: str
+    count: int
+    bytes: int
+    sha256: str
+    offsets: list[int]  # Of each image's content within the tar.
+    sizes: list[int]
+    digests: list[str]
+
+
+class Split(BaseModel):
+    count: int
+    labels: list[int] | None  # None for incremental sessions.
+    shards: list[Shard]
+
+
+class Session(BaseModel):
+    new_classes: list[int]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    protocol: Protocol
+    seed: int
+    classes: list[str]
+    sessions: list[Session]
+    splits: dict[str, Split]
+    checksum: str = ""
+
+    def classes_seen(self, session: int) -> int:
+        """Classes are numbered in order of arrival, so those seen are the numbers below this."""
+        return sum(len(earlier.new_classes) for earlier in self.sessions[: session + 1])
+
+    def sealed(self) -> Self:
+        return self.model_copy(update={"checksum": _checksum(self.model_dump(mode="json"))})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise NcenetError(f"{folder} has no {MANIFEST}. Make a data folder with `ncenet prepare`.")
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] != FORMAT:
+                raise NcenetError(f"{folder} has data format {fields['format']}, which needs a newer ncenet.")
+            if fields["checksum"] != _checksum(fields):
+                raise ValueError("it does not match its checksum")
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise NcenetError(f"{path} is damaged ({brief(error)}). Prepare the data into a new folder.") from error
+
+
+def _checksum(fields: dict[str, object]) -> str:
+    """Covers every image, through the shards' own checksums, and the whole split."""
+    content = {key: value for key, value in fields.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -1,0 +1,100 @@
+"""Writing plain WebDataset tars, and reading any image from them by its offset."""
+
+import hashlib
+import io
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ncenet.data.images import DIGEST_BYTES, digest
+from ncenet.data.manifest import Shard, Split
+from ncenet.errors import NcenetError
+
+SHARD_IMAGES = 5000
+SHARD_BYTES = 512 * 2**20
+REPAIR = "Copy it again, or repeat the `ncenet prepare` command to restore it."
+
+
+class Entry(NamedTuple):
+    content: bytes
+    extension: str
+    label: int | None
+
+
+def write_shards(root: Path, split: str, entries: Iterable[Entry]) -> list[Shard]:
+    """Write ROOT/SPLIT/000000.tar onwards. The same entries always give the same bytes."""
+    (root / split).mkdir()
+    shards: list[Shard] = []
+    numbered = enumerate(entries)
+    for first in numbered:
+        shards.append(_write_shard(root, f"{split}/{len(shards):06d}.tar", first, numbered))
+    return shards
+
+
+def _write_shard(root: Path, path: str, first: tuple[int, Entry], rest: Iterator[tuple[int, Entry]]) -> Shard:
+    offsets, sizes, digests = [], [], []
+    with (root / path).open("w+b") as file:
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+            item: tuple[int, Entry] | None = first
+            while item:
+                number, entry = item
+                offsets.append(_add(tar, f"{number:09d}.{entry.extension}", entry.content))
+                sizes.append(len(entry.content))
+                digests.append(digest(entry.content).hex())
+                if entry.label is not None:
+                    _add(tar, f"{number:09d}.cls", str(entry.label).encode())
+                item = next(rest, None) if len(sizes) < SHARD_IMAGES and tar.offset < SHARD_BYTES else None
+        file.seek(0)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        os.fsync(file.fileno())
+        size = file.tell()
+    return Shard(path=path, count=len(sizes), bytes=size, sha256=sha256, offsets=offsets, sizes=sizes, digests=digests)
+
+
+def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    offset = tar.offset + tarfile.BLOCKSIZE
+    tar.addfile(member, io.BytesIO(content))
+    return offset
+
+
+class ImageSet:
+    """Random access to one split. Each shard's size is checked on opening, and each image's digest on reading."""
+
+    def __init__(self, root: Path, split: Split) -> None:
+        self.labels = None if split.labels is None else np.array(split.labels, dtype=np.int64)
+        digests = bytes.fromhex("".join(item for shard in split.shards for item in shard.digests))
+        self.digests = np.frombuffer(digests, np.uint8).reshape(-1, DIGEST_BYTES)
+        self._paths = [root / shard.path for shard in split.shards]
+        self._places = [
+            (number, offset, size)
+            for number, shard in enumerate(split.shards)
+            for offset, size in zip(shard.offsets, shard.sizes, strict=True)
+        ]
+        for path, shard in zip(self._paths, split.shards, strict=True):
+            if not path.is_file():
+                raise NcenetError(f"The shard {path} is missing. {REPAIR}")
+            if (size := path.stat().st_size) != shard.bytes:
+                problem = "truncated" if size < shard.bytes else "damaged"
+                raise NcenetError(f"The shard {path} is {problem}: it has {size} bytes, not {shard.bytes}. {REPAIR}")
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def read(self, index: int) -> bytes:
+        number, offset, size = self._places[index]
+        path = self._paths[number]
+        try:
+            with path.open("rb", buffering=0) as file:
+                file.seek(offset)
+                content = file.read(size)
+        except OSError as error:
+            raise NcenetError(f"The shard {path} cannot be read: {error.strerror}. {REPAIR}") from error
+        if digest(content) != self.digests[index].tobytes():
+            raise NcenetError(f"The shard {path} is damaged: the image at byte {offset} fails its checksum. {REPAIR}")
+        return content

@@ -1,0 +1,32 @@
+"""The places that labelled images come from. Each is read as a stream of `Sample`s."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ncenet.data.manifest import is_prepared
+from ncenet.data.sources import builtin, folders, tars, tiny_imagenet
+from ncenet.data.sources.sample import Sample
+from ncenet.errors import NcenetError
+
+__all__ = ["Sample", "read_source"]
+
+
+def read_source(source: str | Path, download_to: Path | None = None) -> Iterator[Sample]:
+    """Recognise a source by its layout. A folder of that name comes before a built-in data set."""
+    path = Path(source).expanduser()
+    prepared = is_prepared(path)
+    if str(source).lower() in builtin.NAMES and (prepared or not path.exists()):
+        return builtin.read(str(source).lower(), download_to)
+    if prepared:
+        raise NcenetError(f"{path} is the output of `ncenet prepare`. Train on it, or prepare the original source.")
+    if path.is_dir():
+        if found := builtin.find(path):
+            return builtin.read(*found)
+        if tiny_imagenet.matches(path):
+            return tiny_imagenet.read(path)
+    if shards := tars.find(path):
+        return tars.read(shards)
+    if path.is_dir():
+        return folders.read(path)
+    problem = "is not a folder or a .tar shard" if path.exists() else "does not exist"
+    raise NcenetError(f"The source {path} {problem}. The built-in sources are: {', '.join(builtin.NAMES)}.")

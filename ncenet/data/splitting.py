@@ -1,0 +1,75 @@
+"""Dealing images out to sessions, as a protocol says."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ncenet.config import Protocol
+from ncenet.data.manifest import session_split
+from ncenet.errors import NcenetError
+
+
+def split_images(
+    protocol: Protocol, seed: int, classes: Sequence[str], labels: np.ndarray, test: np.ndarray, copies: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The indices of each split's images, shuffled so that their order says nothing of their labels.
+
+    `labels` index `classes`, and `test` marks the source's own test set. `copies` marks repeats of other images: they
+    count towards a class's size, so that the published split sizes hold, but are never drawn.
+    """
+    needed = protocol.classes_seen(protocol.sessions)
+    if len(classes) < needed:
+        raise NcenetError(f"The source is too small for the protocol: it has {len(classes)} classes of {needed}.")
+    parts: dict[str, list[np.ndarray]] = {session_split(0): [], "validation": [], "test": []}
+    pools = []
+    for label, name in enumerate(classes[:needed]):
+        members = np.flatnonzero(labels == label)
+        held, rest = members[test[members]], members[~test[members]]
+        pool = np.random.default_rng([seed, 0, label]).permutation(rest[~copies[rest]])
+        if not test.any():
+            held, pool = np.split(pool, [max(1, round(protocol.test * len(pool)))])
+        if not len(held) or not len(pool):
+            kind = "training" if len(held) else "test"
+            raise NcenetError(f"The source is too small for the protocol: class '{name}' has no {kind} image.")
+        parts["test"].append(held)
+        if label < protocol.base_classes:
+            size = len(pool) + int(copies[rest].sum())
+            labelled, pool = np.split(pool, [max(1, round(protocol.labelled * size))])
+            kept = min(len(labelled), protocol.max_labelled or len(labelled))
+            validation = min(kept - 1, round(protocol.validation * kept))
+            # From the two ends, so that a lower max_labelled gives a subset of each.
+            parts[session_split(0)].append(labelled[: kept - validation])
+            parts["validation"].append(labelled[len(labelled) - validation :])
+        pools.append(pool)
+
+    for session in range(1, protocol.sessions + 1):
+        seen, now = protocol.classes_seen(session - 1), protocol.classes_seen(session)
+        drawn = parts[session_split(session)] = []
+        for kind, first, last, total in (
+            ("seen", 0, seen, protocol.seen_images),
+            ("new", seen, now, protocol.new_images),
+        ):
+            left = np.array([len(pool) for pool in pools[first:last]], dtype=int)
+            if left.sum() < total:
+                repeats = f" ({copies.sum()} files repeat other images and are not used)" if copies.any() else ""
+                raise NcenetError(
+                    f"The source is too small for the protocol: session {session} needs {total} images of its "
+                    f"{last - first} {kind} classes, and {left.sum()} are left{repeats}."
+                )
+            for label, share in enumerate(even_shares(total, left), first):
+                taken, pools[label] = np.split(pools[label], [share])
+                drawn.append(taken)
+
+    return {
+        name: np.random.default_rng([seed, 1, number]).permutation(np.concatenate(chosen))
+        for number, (name, chosen) in enumerate(parts.items())
+    }
+
+
+def even_shares(total: int, available: np.ndarray) -> np.ndarray:
+    """Shares of `total` that are as equal as `available` allows. The fullest classes give the odd images."""
+    shares = np.zeros_like(available)
+    for position, index in enumerate(np.argsort(available, kind="stable")):
+        shares[index] = min(available[index], total // (len(available) - position))
+        total -= shares[index]
+    return shares

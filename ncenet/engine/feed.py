@@ -1,0 +1,100 @@
+"""Tokens for any view of any image: from the cache if it has them, and from the trunk if not."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ncenet.config import Config
+from ncenet.data import augment
+from ncenet.data.cache import GB, Key, TokenStore, cache_root
+from ncenet.data.images import decode
+from ncenet.data.shards import ImageSet
+from ncenet.data.views import Views, fixed_views
+from ncenet.distributed import Rows
+from ncenet.engine.runtime import DTYPES, Runtime
+from ncenet.errors import NcenetError
+from ncenet.models.backbone import Backbone
+from ncenet.models.trunk import chunk_size
+from ncenet.progress import bar
+
+
+class TokenFeed:
+    def __init__(self, backbone: Backbone, config: Config, runtime: Runtime) -> None:
+        self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
+        self._chunk = chunk_size(backbone.token_shape, runtime.device)
+        self._decoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision])
+        about = {
+            "backbone": config.backbone.name,
+            "trunk": backbone.trunk_checksum,
+            "trained_blocks": config.backbone.trained_blocks,
+            "precision": runtime.precision,
+            "preprocessing": {"version": augment.VERSION, **vars(backbone.augmenter)},
+        }
+        budget = config.cache.budget_gb * GB
+        self._store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
+
+    def close(self) -> None:
+        self._decoders.shutdown()
+        if self._store:
+            self._store.close()
+
+    def tokens(self, images: ImageSet, views: Views) -> Tensor:
+        """[len(views), tokens, width] on the device. With the cache on they are float16, whether kept or not."""
+        if self._store is None:
+            return self._compute(images, views)
+        shape = len(views), *self._backbone.token_shape
+        tokens = torch.empty(shape, dtype=torch.float16, pin_memory=self._device.type == "cuda")
+        missing = self._store.read(_keys(images, views), tokens.numpy())
+        if len(missing):
+            tokens[missing] = self._add(self._store, images, views[missing])
+        return tokens.to(self._device, non_blocking=True)
+
+    def fill(self, images: ImageSet, label: str) -> None:
+        """Cache this rank's share of the training views ahead of time, so that each bar's time left is true."""
+        if (store := self._store) is None:
+            return
+        share = np.arange(len(images))[Rows(len(images)).own]
+        views = fixed_views(images.digests, share.repeat(self._views), np.tile(np.arange(self._views), len(share)))
+        views = views[store.lacks(_keys(images, views))]
+        size = max(64, self._chunk)
+        with bar(label, "views", total=len(views)) as progress:
+            # An unseeded order changes no result, and lets runs that fill one cache at once share the work.
+            for start in np.random.default_rng().permutation(range(0, len(views), size)):
+                if not store.growing:
+                    return
+                batch = views[start : start + size]
+                if len(missing := batch[store.lacks(_keys(images, batch))]):
+                    self._add(store, images, missing)
+                progress.update(len(batch))
+
+    def _add(self, store: TokenStore, images: ImageSet, views: Views) -> Tensor:
+        tokens = self._compute(images, views).half()
+        if not tokens.sum(dtype=torch.float32).isfinite():
+            raise NcenetError("The backbone's tokens are not finite in float16. Use cache.views=0 and precision=fp32.")
+        tokens = tokens.cpu()
+        store.write(_keys(images, views), tokens.numpy())
+        return tokens
+
+    def _compute(self, images: ImageSet, views: Views) -> Tensor:
+        augmenter = self._backbone.augmenter
+        distinct, which = np.unique(views.indices, return_inverse=True)
+        pixels = list(self._decoders.map(lambda index: decode(images.read(index), augmenter.short_side), distinct))
+        tokens = torch.empty((len(views), *self._backbone.token_shape), device=self._device)
+        for start in range(0, len(views), self._chunk):
+            part = slice(start, start + self._chunk)
+            batch = augmenter([pixels[index] for index in which[part]], views[part], self._device)
+            count = len(batch)
+            if self._store and count < self._chunk:
+                # Kernels round differently at different batch sizes, and a view must not depend on what else missed.
+                batch = F.pad(batch, (0, 0, 0, 0, 0, 0, 0, self._chunk - count))
+            tokens[part] = self._backbone.trunk(batch)[:count]
+        return tokens
+
+
+def _keys(images: ImageSet, views: Views) -> list[Key]:
+    return list(zip(map(bytes, images.digests[views.indices]), views.numbers.tolist(), strict=True))

@@ -1,0 +1,117 @@
+"""Where a run keeps what, and the checks that stop another run from continuing it."""
+
+import json
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel
+
+import ncenet
+from ncenet.config import Config, differences
+from ncenet.errors import NcenetError, brief
+from ncenet.files import occupied, publish
+
+FORMAT = 1
+LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
+# These change no result. The weights' path is free too, because their checksum is compared.
+FREE_KEYS = {"cache.budget_gb", "checkpoint_seconds", "backbone.weights"}
+Results = dict[str, Any]
+
+
+class Record(BaseModel):
+    """run.json"""
+
+    format: int = FORMAT
+    config: Config
+    data: str
+    data_checksum: str
+    backbone_checksum: str
+    hardware: str
+    versions: dict[str, str]
+
+
+def installed_versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    return {"ncenet": ncenet.__version__, "python": platform.python_version(), **libraries}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def model(self, session: int) -> Path:
+        return self.path / "sessions" / str(session) / "model.safetensors"
+
+    def checkpoint(self, session: int) -> Path:
+        return self.model(session).with_name("checkpoint.safetensors")
+
+    def board(self, session: int | None = None) -> Path:
+        return self.path / "tensorboard" / ("results" if session is None else f"session-{session}")
+
+    def record(self) -> Record | None:
+        fields = self._read("run.json")
+        try:
+            return None if fields is None else Record.model_validate(fields)
+        except ValueError as error:
+            raise NcenetError(f"{self.path / 'run.json'} is damaged: {brief(error)}") from error
+
+    def results(self) -> Results:
+        return self._read("results.json") or {"format": FORMAT, "sessions": []}
+
+    def continued(self, config: Config, data_checksum: str) -> Config:
+        """`config`, once it is known to fit what is here. A run that has started keeps its precision under `auto`."""
+        record = self.record()
+        if record is None:
+            if occupied(self.path):
+                raise NcenetError(f"{self.path} is not empty and is not a run folder. Choose another --run.")
+            return config
+        if config.precision == "auto":
+            config = config.model_copy(update={"precision": record.config.precision})
+        changes = differences(record.config, config)
+        if changed := [f"{key}={old}, not {new}" for key, (old, new) in changes.items() if key not in FREE_KEYS]:
+            raise NcenetError(
+                f"{self.path} was started with {'; '.join(changed)}. Repeat its settings, or choose another --run."
+            )
+        if record.data_checksum != data_checksum:
+            raise NcenetError(f"{self.path} was started on other data, then in {record.data}. Choose another --run.")
+        return config
+
+    def check_backbone(self, checksum: str) -> None:
+        if (record := self.record()) and record.backbone_checksum != checksum:
+            source = record.config.backbone.weights or record.config.backbone.name
+            raise NcenetError(f"{self.path} was started on other pretrained weights, then in {source}.")
+
+    def claim(self, new: Record) -> None:
+        """Start the run, or confirm that it is the one here. The caller holds the folder's lock."""
+        self.continued(new.config, new.data_checksum)
+        self.check_backbone(new.backbone_checksum)
+        old = self.record()
+        record = old.model_copy(update={"config": new.config, "data": new.data}) if old else new
+        publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
+        publish(self.path / "config.yaml", yaml.safe_dump(record.config.model_dump(), sort_keys=False).encode())
+
+    def add_result(self, entry: dict[str, Any]) -> None:
+        results = self.results()
+        sessions = {old["session"]: old for old in results["sessions"]} | {entry["session"]: entry}
+        results["sessions"] = [sessions[number] for number in sorted(sessions)]
+        publish(self.path / "results.json", json.dumps(results, indent=1).encode())
+
+    def is_done(self, session: int) -> bool:
+        return self.model(session).exists() and any(entry["session"] == session for entry in self.results()["sessions"])
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        path = self.path / name
+        if not path.is_file():
+            return None
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields["format"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise NcenetError(f"{path} is damaged: {brief(error)}") from error
+        if version != FORMAT:
+            raise NcenetError(f"{self.path} has run format {version}, which needs a newer ncenet.")
+        return fields

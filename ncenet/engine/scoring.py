@@ -1,0 +1,52 @@
+"""Scoring a saved session on the test set. No other part of the engine sees test images."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from ncenet import distributed
+from ncenet.data.images import decode
+from ncenet.data.manifest import Manifest
+from ncenet.data.shards import ImageSet
+from ncenet.engine import checkpoints
+from ncenet.engine.context import Context
+from ncenet.engine.run_folder import RunFolder
+from ncenet.engine.tracking import THUMBNAIL, Board, write_projector
+from ncenet.evaluation import clustering
+
+PROJECTOR_POINTS = 2000
+
+
+def score_session(
+    context: Context, run: RunFolder, manifest: Manifest, test: ImageSet, session: int, seed: int, *, record: bool
+) -> dict[str, Any]:
+    """The session's entry for results.json. With `record`, write it there and to TensorBoard."""
+    assert test.labels is not None
+    classes, base_classes = manifest.classes_seen(session), manifest.classes_seen(0)
+    indices = np.flatnonzero(test.labels < classes)
+    labels = test.labels[indices]
+    method = context.method(checkpoints.load_model(run.model(session)))
+    features = context.encode(method, test, indices, f"Session {session}: testing")
+
+    def work() -> dict[str, Any]:
+        clusters = clustering.kmeans(features, classes, seed, context.config.evaluation.restarts)
+        scores = clustering.score(clusters, labels, classes, base_classes)
+        entry = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
+        if record:
+            matched = clustering.match(clusters, labels, classes)
+            with closing(Board(run.board())) as board:
+                board.scalars(session, {f"kmeans/{name}": value for name, value in scores.items()})
+                board.confusion(session, clustering.confusion(labels, matched, classes), base_classes)
+            shown = slice(PROJECTOR_POINTS)  # The test set is shuffled.
+            columns = {
+                "class": [manifest.classes[label] for label in labels[shown]],
+                "cluster": [manifest.classes[label] for label in matched[shown]],
+                "group": ["old" if label < base_classes else "new" for label in labels[shown]],
+            }
+            pictures = [decode(test.read(index), THUMBNAIL) for index in indices[shown]]
+            write_projector(run.board(session), features[shown], columns, pictures)
+            run.add_result(entry)
+        return entry
+
+    return distributed.on_first_rank(work)

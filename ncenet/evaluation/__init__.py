@@ -1,0 +1,1 @@
+"""Scoring features against labels."""

@@ -1,0 +1,52 @@
+"""The paper's metric: k-means with the true class count, then Hungarian matching."""
+
+import warnings
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+Scores = dict[str, float | None]
+
+
+def kmeans(features: np.ndarray, clusters: int, seed: int, restarts: int) -> np.ndarray:
+    """The assignment of lowest inertia among `restarts` runs from k-means++."""
+    return _fit(KMeans(clusters, n_init=restarts, random_state=seed), features)
+
+
+def validation_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
+    """k-means accuracy from a start at the class means, so that no lucky seed can choose the epoch."""
+    classes, labels = np.unique(labels, return_inverse=True)
+    means = np.stack([features[labels == label].mean(0) for label in range(len(classes))])
+    clusters = _fit(KMeans(len(classes), init=means, n_init=1), features)
+    return 100 * float(np.mean(match(clusters, labels, len(classes)) == labels))
+
+
+def _fit(model: KMeans, features: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Collapsed features just score low.
+        return model.fit_predict(features)
+
+
+def confusion(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(rows * size + columns, minlength=size * size).reshape(size, size)
+
+
+def match(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Each image's class under the one-to-one naming of clusters that gets the most images right."""
+    _, names = linear_sum_assignment(confusion(clusters, labels, classes), maximize=True)
+    return names[clusters]
+
+
+def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: int) -> Scores:
+    """Accuracies in percent, or None for a group with no image.
+
+    `old` and `new` share the matching of `all`. The `_separate` figures match each group on its own, so one cluster can
+    count for an old class and a new one.
+    """
+    joint = match(clusters, labels, classes) == labels
+    groups = {"old": labels < base_classes, "new": labels >= base_classes}
+    correct = {"all": joint} | {name: joint[group] for name, group in groups.items()}
+    for name, group in groups.items():
+        correct[f"{name}_separate"] = match(clusters[group], labels[group], classes) == labels[group]
+    return {name: round(100 * float(hits.mean()), 4) if len(hits) else None for name, hits in correct.items()}

@@ -1,0 +1,1 @@
+"""The frozen trunk, the trained tail and the projection head."""

@@ -1,0 +1,98 @@
+"""Loading a timm ViT and cutting it into a frozen trunk and a trained tail."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from ncenet.config import schema
+from ncenet.data.augment import Augmenter
+from ncenet.errors import NcenetError, brief, nearest
+from ncenet.models.tail import BlockCall, Tail
+from ncenet.models.trunk import Trunk
+
+
+@dataclass(frozen=True)
+class Backbone:
+    trunk: Trunk
+    tail: Tail  # As pretrained. Methods train copies of it.
+    augmenter: Augmenter
+    token_shape: tuple[int, ...]
+    trunk_checksum: str  # Of every tensor that the trunk's output depends on.
+    weights_checksum: str  # Of the pretrained model. Resampled positions are left out: their last bit varies by CPU.
+
+
+def create_vit(config: schema.Backbone, pretrained: bool = True) -> Any:
+    """The whole timm model, frozen, at the configured image size."""
+    name = config.name
+    options: dict[str, Any] = {}
+    if ":" not in name and not timm.is_model(name):
+        known = timm.list_pretrained()
+        raise NcenetError(f"backbone.name={name} is not a timm model. Did you mean {nearest(name, known)}?")
+    if config.weights and pretrained:
+        if not Path(config.weights).is_file():
+            raise NcenetError(f"backbone.weights={config.weights} is not a file.")
+        options["pretrained_cfg_overlay"] = {"file": config.weights, "custom_load": config.weights.endswith(".npz")}
+    try:
+        vit = timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=config.image_size, **options)
+    except Exception as error:  # The hub client, its HTTP library and each weights format have their own types.
+        if isinstance(error, TypeError) and "img_size" in str(error):
+            raise _not_a_vit(name) from error
+        if options:
+            raise NcenetError(f"{config.weights} does not load as the weights of {name}: {brief(error)}") from error
+        raise NcenetError(
+            f"Cannot download or build {name}: {brief(error)} "
+            "Without a network, fetch its weights elsewhere and pass backbone.weights=FILE."
+        ) from error
+    if getattr(vit, "cls_token", None) is None or not all(hasattr(vit, part) for part in ("blocks", "norm")):
+        raise _not_a_vit(name)
+    return vit.eval().requires_grad_(False)
+
+
+def split_vit(vit: Any, config: schema.Backbone) -> Backbone:
+    """Take `vit` apart. Its forward pass on one probe image shows how it calls its blocks, and checks the result."""
+    blocks, size = list(vit.blocks), config.image_size
+    cut = len(blocks) - config.trained_blocks
+    if cut < 0:
+        raise NcenetError(f"backbone.trained_blocks={config.trained_blocks}, but {config.name} has {len(blocks)}.")
+    patch = max(getattr(getattr(vit, "patch_embed", None), "patch_size", (1,)))
+    if size % patch:
+        raise NcenetError(f"backbone.image_size={size} is not a multiple of {config.name}'s patch size, {patch}.")
+
+    calls: list[BlockCall] = []
+    hooks = [
+        block.register_forward_pre_hook(lambda _, args, kwargs: calls.append((args[1:], kwargs)), with_kwargs=True)
+        for block in blocks[cut:]
+    ]
+    probe = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0)).to(vit.cls_token.dtype)
+    expected = vit.forward_features(probe[:1])[:, 0]
+    for hook in hooks:
+        hook.remove()
+    weights_checksum = _checksum((name, tensor) for name, tensor in vit.named_parameters() if "pos" not in name)
+
+    tail = Tail(dict(enumerate(blocks[cut:], cut)), calls, vit.norm)
+    trunk = Trunk(vit, cut)
+    with torch.no_grad():
+        tokens = trunk(probe)
+        actual = tail(tokens)[:1]
+    if actual.shape != expected.shape or (actual - expected).norm() > 1e-3 * expected.norm():
+        raise _not_a_vit(config.name)
+    augmenter = Augmenter(size, config.crop, tuple(vit.pretrained_cfg["mean"]), tuple(vit.pretrained_cfg["std"]))
+    return Backbone(trunk, tail, augmenter, tokens.shape[1:], _checksum(trunk.state_dict().items()), weights_checksum)
+
+
+def _not_a_vit(name: str) -> NcenetError:
+    return NcenetError(f"backbone.name={name} is not a ViT with a class token that passes through all its blocks.")
+
+
+def _checksum(tensors: Iterable[tuple[str, Tensor | nn.Parameter]]) -> str:
+    checksum = hashlib.sha256()
+    for name, tensor in tensors:
+        checksum.update(name.encode())
+        checksum.update(tensor.detach().contiguous().numpy().data)
+    return checksum.hexdigest()

@@ -1,0 +1,70 @@
+"""The projection head, which never forms its wide output."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncenet.config import schema
+
+
+@dataclass(frozen=True)
+class Projected:
+    """Unit features z = W c, held as their bottleneck-wide coordinates c. With no wide layer, z = c.
+
+    Losses need only inner products, and z_i . z'_j = (c_i W^T W') . c'_j. Each method below returns that left factor,
+    the queries, for one choice of z'. The keys are the `coordinates` of z'.
+    """
+
+    coordinates: Tensor
+    basis: Tensor | None = None  # W
+    half_gram: Tensor | None = None  # W^T W, with a gradient through its left factor only.
+
+    def against_itself(self) -> Tensor:
+        return self.coordinates if self.half_gram is None else self.coordinates @ _gram(self.half_gram)
+
+    def against_itself_detached(self) -> Tensor:
+        """For z' = z.detach(): W is then a constant on the keys' side too."""
+        return self.coordinates if self.half_gram is None else self.coordinates @ self.half_gram
+
+    def against(self, other: "Projected") -> Tensor:
+        if self.basis is None or other.basis is None:
+            return self.coordinates
+        return self.coordinates @ (self.basis.T @ other.basis)
+
+
+def _gram(half: Tensor) -> Tensor:
+    """W^T W with its whole gradient, for no second product over the wide side."""
+    return half + (half - half.detach()).T
+
+
+class ProjectionHead(nn.Module):
+    """DINO's head: an MLP to a bottleneck, then a weight-normalised layer of gain 1 unless `width` is 0."""
+
+    def __init__(self, features: int, config: schema.Head) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(
+            nn.Linear(features, config.hidden),
+            nn.GELU(),
+            nn.Linear(config.hidden, config.hidden),
+            nn.GELU(),
+            nn.Linear(config.hidden, config.bottleneck),
+        )
+        for layer in self.mlp:
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        self.directions = nn.Linear(config.bottleneck, config.width, bias=False).weight if config.width else None
+
+    def forward(self, features: Tensor) -> Projected:
+        """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
+        bottleneck = self.mlp(features).to(next(self.parameters()).dtype)
+        with torch.autocast(features.device.type, enabled=False):
+            unit = F.normalize(bottleneck, dim=-1)
+            if self.directions is None:
+                return Projected(unit)
+            basis = F.normalize(self.directions, dim=1)
+            half_gram = basis.T @ basis.detach()
+            squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
+            return Projected(unit * squared_length.rsqrt(), basis, half_gram)

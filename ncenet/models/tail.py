@@ -1,0 +1,69 @@
+"""The trained blocks: tokens in, the class token's feature out."""
+
+from typing import Any
+
+import timm.layers
+import torch
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils._pytree import tree_map_only
+
+BlockCall = tuple[tuple[Any, ...], dict[str, Any]]  # What a model passes a block beside the tokens, such as rotations.
+
+
+class Tail(nn.Module):
+    """Parameters keep their timm names, such as blocks.11.attn.qkv.weight. The final norm stays frozen."""
+
+    def __init__(self, blocks: dict[int, nn.Module], calls: list[BlockCall], norm: nn.Module) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleDict({str(number): block for number, block in blocks.items()}).requires_grad_()
+        self.norm = norm
+        self.calls = calls
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[n, tokens, width] to [n, width]."""
+        tokens = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
+        for position, (block, call) in enumerate(zip(self.blocks.values(), self.calls, strict=True), 1):
+            if position == len(self.blocks) and folds(block):
+                return self.norm(class_token_forward(block, tokens))
+            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(tokens.device), call)  # noqa: B023
+            tokens = block(tokens, *args, **kwargs)
+        return self.norm(tokens[:, 0])
+
+
+def folds(block: Any) -> bool:
+    """Whether `class_token_forward` covers this block."""
+    return (
+        type(block) is Block
+        and type(block.norm1) in (nn.LayerNorm, timm.layers.LayerNorm)
+        and block.norm1.bias is not None
+        and type(block.attn) is timm.layers.Attention
+        and isinstance(block.attn.k_norm, nn.Identity)
+        and block.attn.gate is None
+    )
+
+
+def class_token_forward(block: Any, tokens: Tensor) -> Tensor:
+    """`block(tokens)[:, 0]`, without forming keys or values.
+
+    With X the standardised tokens, and g and b the norm's scale and shift, head h scores X (g * Wk_h^T q_h): the terms
+    in b and in the key bias are equal for all tokens, and cancel in the softmax. The weights a sum to 1, so the head
+    returns Wv_h (g * sum_j a_j X_j + b) + bv_h.
+    """
+    norm, attention = block.norm1, block.attn
+    heads = attention.num_heads, attention.head_dim
+    standardised = F.layer_norm(tokens, norm.normalized_shape, eps=norm.eps)
+    w_query, w_key, w_value = attention.qkv.weight.unflatten(0, (3, *heads))  # Each [heads, head width, width].
+    b_query, _, b_value = (0, 0, 0) if attention.qkv.bias is None else attention.qkv.bias.unflatten(0, (3, *heads))
+
+    query = torch.einsum("nd,hed->nhe", standardised[:, 0] * norm.weight + norm.bias, w_query) + b_query
+    probes = torch.einsum("nhe,hed->nhd", attention.q_norm(query), w_key) * (norm.weight * attention.scale)
+    if torch.is_autocast_enabled(tokens.device.type):  # One cast serves both products.
+        standardised = standardised.to(torch.get_autocast_dtype(tokens.device.type))
+    weights = (probes @ standardised.mT).softmax(-1, dtype=tokens.dtype)  # [n, heads, tokens]
+    pooled = (weights @ standardised) * norm.weight + norm.bias
+    values = torch.einsum("nhd,hed->nhe", pooled, w_value) + b_value
+
+    token = tokens[:, 0] + block.ls1(attention.proj(attention.norm(values.flatten(1))))
+    return token + block.ls2(block.mlp(block.norm2(token)))

@@ -1,0 +1,23 @@
+"""Progress bars and notes on standard error, from the first rank only."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def bar(label: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A bar with the time left. A log file gets a line every half minute, and none for a short wait."""
+    pace = {"leave": False} if sys.stderr.isatty() else {"mininterval": 30, "maxinterval": 60, "delay": 2}
+    return tqdm(items, desc=label, unit=f" {unit}", dynamic_ncols=True, disable=not first_rank(), **pace, **options)
+
+
+def note(message: str) -> None:
+    if first_rank():
+        tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,87 @@
+"""Tables for the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from ncenet.progress import first_rank
+
+if TYPE_CHECKING:
+    from ncenet.benchmark.step import Comparison
+    from ncenet.data.cache import StoreSummary
+    from ncenet.data.manifest import Manifest
+
+SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new_separate": "New*"}
+
+
+def show(content: str | Table) -> None:
+    """Print from the first rank. Users' text is never read as markup."""
+    if first_rank():
+        Console(markup=False, emoji=False, highlight=False).print(content, soft_wrap=isinstance(content, str))
+
+
+def show_results(results: Mapping[str, Any]) -> None:
+    rows = [
+        [entry["session"], entry["classes"], *(_percent(entry["kmeans"][name]) for name in SCORES)]
+        for entry in results["sessions"]
+    ]
+    show("k-means accuracy on the test set, in percent")
+    _table(["Session", "Classes", *SCORES.values()], rows)
+    show("* With a matching of its own for each group. The others share one.")
+
+
+def show_manifest(manifest: "Manifest") -> None:
+    _table(
+        ["Split", "Images", "Shards", "Labelled"],
+        (
+            [name, split.count, len(split.shards), "no" if split.labels is None else "yes"]
+            for name, split in sorted(manifest.splits.items(), key=lambda item: not item[0].startswith("session"))
+        ),
+    )
+
+
+def show_cache(root: Path, stores: Sequence["StoreSummary"], cleared: bool) -> None:
+    size = f"{sum(store.size for store in stores) / 1e9:.2f} GB"
+    show(f"Cleared {size} from {root}." if cleared else f"The token cache in {root} holds {size}.")
+    for store in () if cleared else stores:
+        about = store.about
+        model = f"{about.get('backbone')}, {about.get('preprocessing', {}).get('size')} px, {about.get('precision')}"
+        show(f"  {store.folder.name}  {store.size / 1e9:6.2f} GB  {store.views:7d} views  {model}")
+
+
+def show_benchmark(comparison: "Comparison") -> None:
+    config, literal = comparison.config, comparison.timings["literal", "fp32"].seconds
+    show(
+        f"Incremental step of {config.backbone.name} at {config.backbone.image_size} px, batch {config.batch_size}, "
+        f"head width {config.head.width or config.head.bottleneck}, with no token cache, on {comparison.hardware}"
+    )
+    _table(
+        ["Step", "Precision", "Steps timed", "Seconds", "Images/s", "Speed-up"],
+        (
+            [
+                name,
+                precision,
+                steps,
+                f"{seconds:.3f}",
+                f"{config.batch_size / seconds:.2f}",
+                f"{literal / seconds:.2f}x",
+            ]
+            for (name, precision), (steps, seconds) in comparison.timings.items()
+        ),
+    )
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = (Column(header, justify="right" if position else "left") for position, header in enumerate(headers))
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    show(table)
