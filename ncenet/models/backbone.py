@@ -64,26 +64,30 @@ def split_vit(vit: Any, config: schema.Backbone) -> Backbone:
     if size % patch:
         raise NcenetError(f"backbone.image_size={size} is not a multiple of {config.name}'s patch size, {patch}.")
 
-    calls: list[BlockCall] = []
+    inputs: list[BlockCall] = []
     hooks = [
-        block.register_forward_pre_hook(lambda _, args, kwargs: calls.append((args[1:], kwargs)), with_kwargs=True)
+        block.register_forward_pre_hook(lambda _, args, kwargs: inputs.append((args, kwargs)), with_kwargs=True)
         for block in blocks[cut:]
     ]
-    probe = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0)).to(vit.cls_token.dtype)
-    expected = vit.forward_features(probe[:1])[:, 0]
+    probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(vit.cls_token.dtype)
+    expected = vit.forward_features(probe)[:, 0]
     for hook in hooks:
         hook.remove()
     weights_checksum = _checksum((name, tensor) for name, tensor in vit.named_parameters() if "pos" not in name)
 
-    tail = Tail(dict(enumerate(blocks[cut:], cut)), calls, vit.norm)
+    tail = Tail(dict(enumerate(blocks[cut:], cut)), [(args[1:], kwargs) for args, kwargs in inputs], vit.norm)
     trunk = Trunk(vit, cut)
     with torch.no_grad():
         tokens = trunk(probe)
-        actual = tail(tokens)[:1]
-    if actual.shape != expected.shape or (actual - expected).norm() > 1e-3 * expected.norm():
-        raise _not_a_vit(config.name)
+        # CaiT and XCiT bring in their class token after the blocks, so the trunk's output is not a block's input.
+        if not all(_close(tokens, args[0]) for args, _ in inputs[:1]) or not _close(tail(tokens), expected):
+            raise _not_a_vit(config.name)
     augmenter = Augmenter(size, config.crop, tuple(vit.pretrained_cfg["mean"]), tuple(vit.pretrained_cfg["std"]))
     return Backbone(trunk, tail, augmenter, tokens.shape[1:], _checksum(trunk.state_dict().items()), weights_checksum)
+
+
+def _close(actual: Tensor, expected: Tensor) -> bool:
+    return actual.shape == expected.shape and bool((actual - expected).norm() <= 1e-3 * expected.norm())
 
 
 def _not_a_vit(name: str) -> NcenetError:

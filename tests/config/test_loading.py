@@ -1,0 +1,93 @@
+import pytest
+
+from ncenet import NcenetError
+from ncenet.config import differences, load_config, load_protocol
+from tests.support import protocol_file
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name", "size"),
+    [
+        ("paper", "vit_base_patch16_224.dino", 224),
+        ("default", "vit_base_patch14_dinov2.lvd142m", 224),
+        ("small", "vit_small_patch14_dinov2.lvd142m", 112),
+        ("demo", "vit_small_patch16_224.dino", 64),
+    ],
+)
+def test_shipped_recipes(recipe, name, size):
+    backbone = load_config(recipe).backbone
+    assert (backbone.name, backbone.image_size) == (name, size)
+
+
+def test_paper_recipe_is_the_papers():
+    config = load_config("paper")
+    assert (config.batch_size, config.head.width, config.cache.views) == (128, 65536, 0)
+    assert (config.base.epochs, config.base.lr, config.incremental.epochs, config.incremental.lr) == (
+        50,
+        0.01,
+        20,
+        1e-4,
+    )
+    assert (config.ncrl.weight, config.ncrl.temperature, config.bckd.temperature) == (0.1, 0.07, 0.04)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"base.epoch": 3}, "Did you mean base.epochs"),
+        ({"batchsize": 3}, "Did you mean batch_size"),
+        ({"epochs": 3}, "base.epochs or incremental.epochs"),
+        ({"base.lr": -1}, "base.lr=-1 is not possible"),
+        ({"base.lr": "nan"}, "finite"),
+        ({"batch_size": 2.5}, "integer"),
+        ({"seed": True}, "integer"),
+        ({"batch_size": 4}, "ncrl.neighbours=5 is more than batch_size=4"),
+        ({"cache.views": 1}, "two views"),
+        ({"precision": "fp8"}, "'bf16'"),
+        ({"method": "other"}, "'ncenet'"),
+    ],
+)
+def test_refusals(overrides, message):
+    with pytest.raises(NcenetError, match=message):
+        load_config("small", overrides)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"extends: small\nbase:\n  lr: 1e-3\nprecision: fp32\n",
+        b"\xef\xbb\xbf# Title\r\n\r\nExtends: Small\r\nBase.LR: '0.001'\r\nprecision: FP32\r\n",
+        "extends: small\nbase: {lr: .001}\nprecision: fp32".encode("utf-16"),
+    ],
+)
+def test_a_recipe_file_however_it_is_saved(tmp_path, content):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    changes = differences(load_config("small"), load_config(tmp_path / "mine.yaml"))
+    assert changes == {"base.lr": (0.01, 0.001), "precision": ("auto", "fp32")}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed: 1\nseed: 2\n", "line 2: seed is set twice"),
+        ("seed: [1, 2]\n", "line 1: expected `seed: value`"),
+        ("seed=1\n", "expected `key: value`"),
+        ("base:\n\tlr: 1\n", "not valid YAML"),
+        ("extends: mine.yaml\n", "extends itself"),
+        ("a: &a {b: *a}\n", "single value"),
+        pytest.param("#" * 70000, "too large", id="large"),
+    ],
+)
+def test_bad_recipe_files(tmp_path, content, message):
+    (tmp_path / "mine.yaml").write_text(content)
+    with pytest.raises(NcenetError, match=message):
+        load_config(tmp_path / "mine.yaml")
+
+
+def test_bad_protocols(tmp_path):
+    with pytest.raises(NcenetError, match="one of: cifar10, "):
+        load_protocol("cifar1000")
+    with pytest.raises(NcenetError, match="Did you mean sessions"):
+        load_protocol(protocol_file(tmp_path, sesions=2))
+    with pytest.raises(NcenetError, match="fewer than new_classes"):
+        load_protocol(protocol_file(tmp_path, new_images=0))

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from ncenet.data.augment import Augmenter
+from ncenet.data.images import BadImage, check, decode
+from ncenet.data.views import centre_views, fixed_views, training_views
+from tests.support import encoded, picture
+
+DIGESTS = np.random.default_rng(0).integers(256, size=(4000, 16), dtype=np.uint8)
+AUGMENTER = Augmenter(56, 0.875, (0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
+
+
+def augmented(images, views):
+    """On the scale of 0 to 255."""
+    batch = AUGMENTER([decode(encoded(image), 64) for image in images], views, torch.device("cpu"))
+    return (batch.permute(0, 2, 3, 1).numpy() * AUGMENTER.std + AUGMENTER.mean) * 255
+
+
+def test_a_mixed_batch_matches_pillow():
+    sizes = [(32, 32), (20, 30), (200, 100), (64, 64)] * 3
+    images = [picture(0, index, size) for index, size in enumerate(sizes)]
+    views = training_views(DIGESTS, np.arange(6), 0, 0, 0, 0)
+    assert 0 < views.flips.sum() < 12
+    for image, actual, (down, across), flip in zip(
+        images, augmented(images, views), views.places, views.flips, strict=True
+    ):
+        image = image.resize([side * 64 // min(image.size) for side in image.size], Image.Resampling.BICUBIC)
+        image = ImageOps.mirror(image) if flip else image
+        top, left = int(down * (image.height - 55)), int(across * (image.width - 55))
+        assert np.abs(actual - np.asarray(image)[top : top + 56, left : left + 56]).max() < 2.1
+
+
+def test_the_test_view_is_the_centre_crop():
+    image = picture(0, 0, (96, 64))
+    assert np.allclose(augmented([image], centre_views(np.arange(1)))[0], np.asarray(image)[4:60, 20:76], atol=1e-3)
+
+
+@pytest.mark.parametrize("cached", [0, 2, 5])
+def test_views_are_uniform_and_do_not_depend_on_the_batch(cached):
+    views = training_views(DIGESTS, np.arange(4000), cached, 1, 2, 3)
+    for axis in views.places.T:
+        assert np.histogram(axis, 4, (0, 1))[0] == pytest.approx(2000, rel=0.1)
+    assert views.flips.mean() == pytest.approx(0.5, abs=0.03)
+    assert (views.numbers[:4000] != views.numbers[4000:]).all()
+    alone = training_views(DIGESTS, np.array([7]), cached, 1, 2, 3)
+    assert np.array_equal(alone.places, views.places[[7, 4007]])
+    assert np.array_equal(alone.flips, views.flips[[7, 4007]])
+
+
+def test_fresh_views_change_and_cached_views_do_not():
+    def distinct(cached):
+        draws = [(seed, session, epoch) for seed in range(3) for session in range(3) for epoch in range(5)]
+        return len(
+            {tuple(place) for draw in draws for place in training_views(DIGESTS, np.arange(1), cached, *draw).places}
+        )
+
+    assert (distinct(0), distinct(2), distinct(4)) == (90, 2, 4)
+
+
+def test_cached_views_are_pinned():
+    """Existing caches hold these views. Raise augment.VERSION to change them."""
+    views = fixed_views(np.arange(16, dtype=np.uint8)[None], np.array([0, 0]), np.array([0, 1]))
+    assert (views.places * 100).astype(int).tolist() == [[16, 8], [33, 24]]
+    assert views.flips.tolist() == [False, True]
+
+
+def test_image_modes_become_upright_rgb():
+    def pixels(image, kind="PNG", **options):
+        content = encoded(image, kind, **options)
+        assert check(content) == {"JPEG": "jpg"}.get(kind, kind.lower())
+        return decode(content, 64)
+
+    assert pixels(Image.fromarray(np.full((4, 4), 100 * 257, np.uint16)))[0, 0].tolist() == [100] * 3
+    assert pixels(Image.new("RGBA", (4, 4), (0, 0, 0, 0)))[0, 0].tolist() == [255] * 3
+    assert pixels(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "TIFF")[0, 0].tolist() == [0, 255, 255]
+    assert pixels(Image.new("RGB", (4, 4), "red"), "GIF")[0, 0].tolist() == [255, 0, 0]
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    assert pixels(Image.new("L", (8, 4)), "JPEG", exif=turned).shape == (8, 4, 3)
+    assert pixels(Image.new("L", (5000, 2))).shape == (2, 8, 3)
+    with pytest.raises(BadImage, match="megapixels"):
+        check(encoded(Image.new("1", (9500, 9500))))

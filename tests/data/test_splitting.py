@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from ncenet import NcenetError
+from ncenet.config import load_protocol
+from ncenet.data.splitting import even_shares, split_images
+
+
+def deal(protocol, classes, train, test, seed=0):
+    labels = np.repeat(np.arange(classes), train + test)
+    held = np.tile(np.arange(train + test) >= train, classes)
+    names = [str(label) for label in range(classes)]
+    return labels, held, split_images(load_protocol(protocol), seed, names, labels, held, np.zeros_like(held))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "classes", "train", "test", "base", "step", "labelled", "new", "seen"),
+    [
+        ("cifar10", 10, 5000, 1000, 7, 1, 28000, 3000, 2000),
+        ("cifar100", 100, 500, 100, 80, 5, 32000, 1500, 2000),
+        ("tiny-imagenet", 200, 500, 50, 150, 10, 60000, 3000, 3000),
+    ],
+)
+def test_the_papers_protocols(protocol, classes, train, test, base, step, labelled, new, seen):
+    labels, held, splits = deal(protocol, classes, train, test)
+    assert (len(splits["session-0"]), len(splits["validation"])) == (labelled * 3 // 4, labelled // 4)
+    assert set(labels[splits["session-0"]]) == set(labels[splits["validation"]]) == set(range(base))
+    assert sorted(splits["test"]) == np.flatnonzero(held).tolist()
+    for session, known in enumerate(range(base, classes, step), 1):
+        counts = np.bincount(labels[splits[f"session-{session}"]])
+        assert counts[known:].tolist() == [new // step] * step
+        assert counts[:known].sum() == seen
+        assert np.ptp(counts[:known]) <= 1
+    everything = np.concatenate(list(splits.values()))
+    assert len(set(everything)) == len(everything)
+
+
+def test_order_within_a_session_does_not_follow_the_labels():
+    labels, _, splits = deal("cifar100", 100, 500, 100)
+    assert abs(np.corrcoef(labels[splits["session-1"]], np.arange(3500))[0, 1]) < 0.06
+
+
+def test_the_seed_decides_the_split():
+    first, again, other = (deal("digits", 10, 180, 0, seed)[2]["session-1"] for seed in (0, 0, 1))
+    assert first.tolist() == again.tolist()
+    assert set(first) != set(other)
+
+
+def test_lite_is_a_subset_with_the_same_sessions():
+    full, lite = (deal(name, 100, 500, 100)[2] for name in ("cifar100", "cifar100-lite"))
+    assert (len(lite["session-0"]), len(lite["validation"])) == (80 * 150, 80 * 25)
+    for name in ("session-0", "validation"):
+        assert set(lite.pop(name)) < set(full.pop(name))
+    assert all(np.array_equal(lite[name], full[name]) for name in full)
+
+
+def test_too_small():
+    with pytest.raises(NcenetError, match="it has 9 classes of 10"):
+        deal("cifar10", 9, 5000, 10)
+    with pytest.raises(NcenetError, match="session 1 needs 2000 images of its 7 seen classes, and 140 are left"):
+        deal("cifar10", 10, 100, 10)
+
+
+def test_shares_are_as_even_as_the_classes_allow():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        available = rng.integers(0, 20, rng.integers(1, 8))
+        total = rng.integers(0, available.sum() + 1)
+        shares = even_shares(total, available)
+        assert shares.sum() == total
+        assert (shares <= available).all()
+        assert (shares[shares < available] >= shares.max() - 1).all()

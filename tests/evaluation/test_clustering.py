@@ -1,0 +1,36 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from ncenet.evaluation.clustering import kmeans, score, validation_accuracy
+
+
+def best_accuracy(clusters, labels):
+    return max(100 * np.mean(np.array(names)[clusters] == labels) for names in itertools.permutations(range(5)))
+
+
+def test_scores_against_every_possible_matching():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        labels, clusters = rng.integers(5, size=(2, 60))
+        old, scores = labels < 3, score(clusters, labels, 5, 3)
+        assert scores["all"] == pytest.approx(best_accuracy(clusters, labels), abs=1e-3)
+        assert scores["all"] == pytest.approx(old.mean() * scores["old"] + (~old).mean() * scores["new"], abs=1e-3)
+        assert scores["old_separate"] == pytest.approx(best_accuracy(clusters[old], labels[old]), abs=1e-3)
+        assert scores["new_separate"] == pytest.approx(best_accuracy(clusters[~old], labels[~old]), abs=1e-3)
+
+
+def test_separate_matchings_flatter_a_new_class_that_merged_with_an_old_one():
+    scores = score(np.array([1, 1, 1, 1]), np.array([0, 0, 0, 1]), 2, 1)
+    assert scores == {"all": 75, "old": 100, "new": 0, "old_separate": 100, "new_separate": 100}
+
+
+def test_well_separated_classes_are_found():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=200)
+    features = np.eye(4)[labels] + rng.normal(0, 0.05, (200, 4))
+    scores = score(kmeans(features, 4, 0, 3), labels, 4, 4)
+    assert (scores["all"], scores["new"], scores["new_separate"]) == (100, None, None)
+    assert validation_accuracy(features, labels * 2) == 100
+    assert validation_accuracy(features, rng.permutation(labels)) < 45

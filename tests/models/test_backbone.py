@@ -1,0 +1,82 @@
+import copy
+
+import pytest
+import timm
+import torch
+
+from ncenet import NcenetError
+from ncenet.config import load_config
+from ncenet.models.backbone import create_vit, split_vit
+from ncenet.models.tail import folds
+from tests.support import randomise
+
+
+def backbone_config(**settings):
+    return load_config("demo", {f"backbone.{key}": value for key, value in settings.items()}).backbone
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "folded"),
+    [
+        ("vit_small_patch16_224.dino", {}, True),
+        ("vit_small_patch14_reg4_dinov2", {}, True),
+        ("vit_base_patch16_clip_quickgelu_224", {}, True),
+        ("deit_tiny_distilled_patch16_224", {}, True),
+        ("deit3_small_patch16_224", {}, True),
+        ("vit_tiny_r_s16_p8_224", {}, True),
+        ("vit_tiny_patch16_224", {"qk_norm": True}, False),
+        ("vit_small_patch16_18x2_224", {}, False),
+        ("beit_base_patch16_224", {}, False),
+        ("eva02_tiny_patch14_224", {}, False),
+        ("vit_small_patch16_dinov3", {}, False),
+        ("vit_relpos_base_patch16_cls_224", {}, False),
+    ],
+)
+def test_trunk_and_tail_are_timms_model(name, options, folded):
+    torch.manual_seed(0)
+    size = 56 if "patch14" in name else 64
+    vit = timm.create_model(name, img_size=size, depth=3, num_classes=0, **options).eval().requires_grad_(False)
+    for block in vit.blocks:
+        for parameter in block.parameters():
+            parameter += 0.02 * torch.randn_like(parameter)
+    images = torch.randn(3, 3, size, size)
+    expected = vit.forward_features(images)[:, 0]
+    assert folds(vit.blocks[-1]) == folded
+    for dtype, tolerance in ((torch.float32, 1e-5), (torch.bfloat16, 5e-2)):
+        backbone = split_vit(copy.deepcopy(vit), backbone_config(image_size=size))
+        backbone.trunk.specialise(torch.device("cpu"), dtype)
+        tokens = backbone.trunk(images)
+        with torch.autocast("cpu", enabled=dtype != torch.float32):
+            actual = copy.deepcopy(backbone.tail)(tokens)
+        assert not tokens.requires_grad
+        assert (actual - expected).norm() < tolerance * expected.norm()
+
+
+def test_a_local_file_is_loaded_and_resized(tmp_path):
+    original = randomise(timm.create_model("test_vit"))
+    torch.save(original.state_dict(), tmp_path / "vit.pth")
+    vit = create_vit(backbone_config(name="test_vit", weights=tmp_path / "vit.pth"))
+    assert torch.equal(vit.blocks[5].attn.qkv.weight, original.blocks[5].attn.qkv.weight)
+    assert vit.pos_embed.shape[1] == 1 + 16
+    with pytest.raises(NcenetError, match="does not load as the weights of vit_tiny"):
+        create_vit(backbone_config(name="vit_tiny_patch16_224", weights=tmp_path / "vit.pth"))
+    with pytest.raises(NcenetError, match="is not a file"):
+        create_vit(backbone_config(weights=tmp_path / "none.pth"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "vit_smal_patch16_224.dino"}, r"Did you mean vit_small_patch16_224\.dino"),
+        ({"name": "resnet18"}, "not a ViT with a class token"),
+        ({"name": "test_vit3"}, "not a ViT with a class token"),
+        ({"name": "cait_xxs24_224"}, "not a ViT with a class token"),
+        ({"name": "test_vit", "trained_blocks": 7}, "has 6"),
+        ({"name": "test_vit", "image_size": 40}, "patch size, 16"),
+        ({"name": "test_vit", "image_size": 8}, "image_size=8"),
+    ],
+)
+def test_refusals(settings, message):
+    config = backbone_config(**settings)
+    with pytest.raises(NcenetError, match=message):
+        split_vit(create_vit(config, pretrained=False), config)
