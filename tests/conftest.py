@@ -31,8 +31,8 @@ def tiny(tmp_path_factory):
         "batch_size": 8,
         "base.epochs": 3,
         "incremental.epochs": 3,
-        "base.lr": 0.002,
-        "incremental.lr": 0.002,
+        "base.lr": 0.005,
+        "incremental.lr": 0.005,
         "precision": "fp32",
         "evaluation.restarts": 2,
     }

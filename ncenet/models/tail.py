@@ -23,13 +23,27 @@ class Tail(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """[n, tokens, width] to [n, width]."""
-        tokens = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
         for position, (block, call) in enumerate(zip(self.blocks.values(), self.calls, strict=True), 1):
             if position == len(self.blocks) and folds(block):
                 return self.norm(class_token_forward(block, tokens))
             args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(tokens.device), call)  # noqa: B023
-            tokens = block(tokens, *args, **kwargs)
-        return self.norm(tokens[:, 0])
+            tokens = block(_widen(tokens), *args, **kwargs)
+        return self.norm(_widen(tokens[:, 0]))
+
+
+def _widen(tokens: Tensor) -> Tensor:
+    """Cached tokens are float16, and the residual stream is at least float32."""
+    return tokens.to(torch.promote_types(tokens.dtype, torch.float32))
+
+
+def _standardise(tokens: Tensor, eps: float) -> Tensor:
+    """Zero mean and unit variance, in the type that products will use. This is most of a step's memory traffic."""
+    device = tokens.device.type
+    if not torch.is_autocast_enabled(device):
+        return F.layer_norm(_widen(tokens), tokens.shape[-1:], eps=eps)
+    with torch.autocast(device, enabled=False):  # The kernel sums in float32 whatever it is given.
+        standardised = F.layer_norm(tokens, tokens.shape[-1:], eps=eps)
+    return standardised.to(torch.get_autocast_dtype(device))
 
 
 def folds(block: Any) -> bool:
@@ -53,17 +67,15 @@ def class_token_forward(block: Any, tokens: Tensor) -> Tensor:
     """
     norm, attention = block.norm1, block.attn
     heads = attention.num_heads, attention.head_dim
-    standardised = F.layer_norm(tokens, norm.normalized_shape, eps=norm.eps)
+    token, standardised = _widen(tokens[:, 0]), _standardise(tokens, norm.eps)
     w_query, w_key, w_value = attention.qkv.weight.unflatten(0, (3, *heads))  # Each [heads, head width, width].
     b_query, _, b_value = (0, 0, 0) if attention.qkv.bias is None else attention.qkv.bias.unflatten(0, (3, *heads))
 
-    query = torch.einsum("nd,hed->nhe", standardised[:, 0] * norm.weight + norm.bias, w_query) + b_query
+    query = torch.einsum("nd,hed->nhe", norm(token), w_query) + b_query
     probes = torch.einsum("nhe,hed->nhd", attention.q_norm(query), w_key) * (norm.weight * attention.scale)
-    if torch.is_autocast_enabled(tokens.device.type):  # One cast serves both products.
-        standardised = standardised.to(torch.get_autocast_dtype(tokens.device.type))
-    weights = (probes @ standardised.mT).softmax(-1, dtype=tokens.dtype)  # [n, heads, tokens]
+    weights = (probes @ standardised.mT).softmax(-1, dtype=token.dtype)  # [n, heads, tokens]
     pooled = (weights @ standardised) * norm.weight + norm.bias
     values = torch.einsum("nhd,hed->nhe", pooled, w_value) + b_value
 
-    token = tokens[:, 0] + block.ls1(attention.proj(attention.norm(values.flatten(1))))
+    token = token + block.ls1(attention.proj(attention.norm(values.flatten(1))))
     return token + block.ls2(block.mlp(block.norm2(token)))

@@ -66,7 +66,7 @@ def test_a_run_is_not_overwritten_or_continued_with_other_settings(source, data,
     weights = load_file(tiny["backbone.weights"])
     save_file(weights | {"blocks.0.norm1.bias": weights["blocks.0.norm1.bias"] + 1}, tmp_path / "other.safetensors")
     for folder, changes, message in [
-        (data, {"incremental.lr": 0.5}, "incremental.lr=0.002, not 0.5"),
+        (data, {"incremental.lr": 0.5}, "incremental.lr=0.005, not 0.5"),
         (tmp_path / "other", {}, "other data"),
         (data, {"backbone.weights": tmp_path / "other.safetensors"}, "other pretrained weights"),
     ]:

@@ -57,7 +57,7 @@ def test_steps_are_sgd_with_momentum_and_a_cosine(data, tiny):
             gradients = torch.autograd.grad(plain(tokens, None, Rows(8))["total"], list(plain.weights().values()))
             for (name, weight), gradient in zip(plain.weights().items(), gradients, strict=True):
                 velocity[name] = 0.9 * velocity[name] + gradient + 0.1 * weight.data
-                weight.data -= 0.002 * math.cos(math.pi * step / 12) ** 2 * velocity[name]
+                weight.data -= 0.005 * math.cos(math.pi * step / 12) ** 2 * velocity[name]
     torch.testing.assert_close(learner.method.weights(), plain.weights(), rtol=0, atol=1e-5)
 
 
