@@ -1,0 +1,40 @@
+"""What the docs promise about the project itself."""
+
+import ast
+import re
+
+from ncenet.config import load_config, load_protocol
+from ncenet.config.loading import _keys
+from ncenet.config.schema import Config
+from tests.support import ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_imports_run_down_the_documented_layout():
+    rows = re.findall(r"^\| (`.*?) \|", page("architecture.md"), re.MULTILINE)
+    level = {part: number for number, row in enumerate(rows) for part in re.findall(r"`(\w+)", row)}
+    for path in (ROOT / "ncenet").rglob("*.py"):
+        part = path.relative_to(ROOT / "ncenet").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ncenet.") and not part.startswith("__"):
+                assert level[node.module.split(".")[1]] >= level[part], f"{path} imports {node.module}"
+
+
+def test_every_key_is_documented_with_its_default():
+    table = page("configuration.md").partition("## Keys")[2].partition("##")[0]
+    documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", table, re.MULTILINE))
+    assert list(documented) == list(_keys(Config))
+    del documented["backbone.name"]
+    assert load_config("default", documented) == load_config()
+
+
+def test_the_docs_yaml_examples_load(tmp_path):
+    def example(name):
+        (tmp_path / name).write_text(re.search(r"```yaml\n(.*?)```", page(name), re.DOTALL)[1])
+        return tmp_path / name
+
+    assert load_config(example("configuration.md")) == load_config("small", {"base.epochs": 10, "ncrl.neighbours": 8})
+    assert load_protocol(example("data.md")) == load_protocol("digits").model_copy(update={"labelled": 0.8})
