@@ -48,17 +48,22 @@ def train(
     last_session = final if last_session is None else last_session
     if not 0 <= last_session <= final:
         raise NcenetError(f"There is no session {last_session}: {data} has sessions 0 to {final}.")
-    if sessions := [session for session in range(last_session + 1) if not folder.is_done(session)]:
+    sessions = [session for session in range(last_session + 1) if not folder.is_done(session)]
+    # With nothing left to train, a weights file must still be read to know that these results are its own.
+    if sessions or config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights):
         from ncenet.engine.sessions import train_sessions
 
         train_sessions(config, folder, _path(data), manifest, sessions)
     return folder.results()
 
 
-def evaluate(run: str | Path, *, data: str | Path | None = None, seed: int | None = None) -> dict[str, Any]:
+def evaluate(
+    run: str | Path, *, data: str | Path | None = None, weights: str | Path | None = None, seed: int | None = None
+) -> dict[str, Any]:
     """Score `run`'s saved sessions again, changing nothing in it.
 
-    `data` is where its data folder now lies, and `seed` the seed of k-means. Both default to the run's own.
+    `data` and `weights` are where its data and pretrained weights now lie, and `seed` is the seed of k-means. All
+    default to the run's own.
     """
     from ncenet.data.manifest import Manifest
     from ncenet.engine.run_folder import RunFolder
@@ -75,9 +80,19 @@ def evaluate(run: str | Path, *, data: str | Path | None = None, seed: int | Non
     if manifest.checksum != record.data_checksum:
         raise NcenetError(f"{place} is not the data that {run} was trained on.")
 
+    config = record.config
+    if weights:
+        config = config.model_copy(
+            update={"backbone": config.backbone.model_copy(update={"weights": str(_path(weights))})}
+        )
+    elif config.backbone.weights and not Path(config.backbone.weights).exists():
+        raise NcenetError(
+            f"The run's pretrained weights are not in {config.backbone.weights}. Give them with --weights."
+        )
+
     from ncenet.engine.sessions import rescore_sessions
 
-    return rescore_sessions(record.config, folder, place, manifest, seed)
+    return rescore_sessions(config, folder, place, manifest, seed)
 
 
 def _path(path: str | Path) -> Path:

@@ -1,5 +1,6 @@
 """The `ncenet` command."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -58,10 +59,11 @@ def train(
 def evaluate(
     run: Annotated[Path, Argument(help="A run folder. It is not changed.")],
     data: Annotated[Path | None, Option(help="The run's data folder, if it has moved.")] = None,
+    weights: Annotated[Path | None, Option(help="The run's backbone.weights, if that file has moved.")] = None,
     seed: Annotated[int | None, Option(help="A seed for k-means other than the run's.")] = None,
 ) -> None:
     """Score a run's saved sessions again."""
-    tables.show_results(api.evaluate(run, data=data, seed=seed))
+    tables.show_results(api.evaluate(run, data=data, weights=weights, seed=seed))
 
 
 @app.command()
@@ -119,6 +121,7 @@ def _overrides(settings: list[str] | None) -> dict[str, str]:
 def main(*command: str) -> None:
     """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
     restore_threads()
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.
     try:
         app([*command, *sys.argv[1:]], prog_name="ncenet")
     except (NcenetError, OSError) as error:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from ncenet.config.schema import Config, Protocol
+from ncenet.config.schema import NULLS, Config, Protocol
 from ncenet.errors import NcenetError, brief, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -57,6 +57,8 @@ def _recipe(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     values = _read(path)
     if path == _locate("recipe", "default"):
         return values
+    if values.get("backbone.weights", "").lower() not in NULLS:
+        values["backbone.weights"] = path.parent / Path(values["backbone.weights"]).expanduser()
     parent = _locate("recipe", values.pop("extends", "default"), path.parent)
     return _recipe(parent, (*children, path.resolve())) | values
 
@@ -84,8 +86,9 @@ def _read(path: Path) -> dict[str, Any]:
         else:
             values[dotted] = node.value
 
-    if root is not None:
-        visit(root, ())
+    if root is None:
+        raise NcenetError(f"{path} has no settings in it.")
+    visit(root, ())
     return values
 
 

@@ -5,13 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+NULLS = {"", "~", "null", "none"}
 Count = Annotated[int, Field(ge=0)]
 PositiveCount = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(lambda value: str(value).lower())
-Nullable = BeforeValidator(lambda value: None if str(value).lower() in {"", "~", "null", "none"} else value)
+Nullable = BeforeValidator(lambda value: None if str(value).lower() in NULLS else value)
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 

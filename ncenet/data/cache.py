@@ -129,6 +129,8 @@ class TokenStore:
         tokens, index = self._files
         try:
             with self._lock:
+                if not os.fstat(tokens.fileno()).st_nlink:  # Growing a deleted file would escape the budget.
+                    return self._stop_growing("was cleared")
                 self._catch_up()
                 new = list({key: row for key, row in zip(keys, rows, strict=True) if key not in self._rows}.items())
                 spare_budget = self._budget - sum(map(_store_size, _store_folders(self._root)))

@@ -70,10 +70,10 @@ def _open(content: bytes) -> Image.Image:
 def _upright_rgb(image: Image.Image, short_side: int) -> Image.Image:
     image.draft(None, (2 * short_side, 2 * short_side))  # A large JPEG decodes at a fraction of its size.
     ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise BadImage("floating-point, signed or 32-bit pixels, which have no fixed range")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        raise BadImage("floating-point pixels, which have no fixed range")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -85,6 +85,8 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
         classes = [name for _, name in order]
         chosen = split_images(protocol, seed, classes, labels, test, _copies(found))
         seen = [0, *(protocol.classes_seen(session) for session in range(protocol.sessions + 1))]
+        if not test.any():
+            note(f"The source has no test set of its own, so {protocol.test:.0%} of each class is held out.")
         if len(classes) > seen[-1]:
             note(f"The protocol uses the first {seen[-1]} of the source's {len(classes)} classes.")
 
@@ -106,17 +108,20 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
 
 
 def _gather(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[_Image]:
-    found, skipped = [], {}
+    found, skipped, lost = [], {}, {}
     for origin, label, test, content in bar("Reading the source", "images", _readable(samples)):
         try:
             if isinstance(content, OSError):
                 raise images.BadImage(brief(content))
             extension = images.check(content)
         except images.BadImage as error:
-            skipped[origin] = str(error)
+            skipped[origin], lost[label] = str(error), origin
             continue
         found.append(_Image(origin, label, test, extension, images.digest(content), spool.tell(), len(content)))
         spool.write(content)
+    if unusable := sorted(lost.keys() - {image.label for image in found}):
+        origin = lost[unusable[0]]
+        raise NcenetError(f"The class '{unusable[0][1]}' has no usable image ({origin}: {skipped[origin]}). Remove it.")
     if skipped:
         origin, reason = next(iter(skipped.items()))
         note(f"Skipped {len(skipped)} unusable file(s), such as {origin} ({reason}). {SKIPPED} lists them all.")

@@ -19,7 +19,10 @@ def split_images(
     """
     needed = protocol.classes_seen(protocol.sessions)
     if len(classes) < needed:
-        raise NcenetError(f"The source is too small for the protocol: it has {len(classes)} classes of {needed}.")
+        some = ", ".join([*classes[:5], "..."] if len(classes) > 5 else classes)
+        raise NcenetError(
+            f"The source is too small for the protocol: it has {len(classes)} classes of {needed} ({some})."
+        )
     parts: dict[str, list[np.ndarray]] = {session_split(0): [], "validation": [], "test": []}
     pools = []
     for label, name in enumerate(classes[:needed]):

@@ -62,6 +62,11 @@ class Context:
 def open_context(config: Config, pretrained: bool = True) -> Iterator[Context]:
     runtime = start_runtime(config.precision)
     config = config.model_copy(update={"precision": runtime.precision})
-    backbone = split_vit(create_vit(config.backbone, pretrained), config.backbone)
-    with closing(TokenFeed(backbone, config, runtime)) as feed:
-        yield Context(config, runtime, backbone, feed)
+    try:
+        backbone = split_vit(create_vit(config.backbone, pretrained), config.backbone)
+        with closing(TokenFeed(backbone, config, runtime)) as feed:
+            yield Context(config, runtime, backbone, feed)
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise NcenetError("Out of memory. Use a lower batch_size, a smaller model or more GPUs.") from error
+        raise

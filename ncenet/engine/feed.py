@@ -33,6 +33,7 @@ class TokenFeed:
             "trunk": backbone.trunk_checksum,
             "trained_blocks": config.backbone.trained_blocks,
             "precision": runtime.precision,
+            "device": runtime.device.type,
             "preprocessing": {"version": augment.VERSION, **vars(backbone.augmenter)},
         }
         budget = config.cache.budget_gb * GB

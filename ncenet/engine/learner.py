@@ -14,6 +14,8 @@ from ncenet.engine.context import Context
 from ncenet.errors import NcenetError
 from ncenet.methods import Method
 
+FIRST_LOSS_SCALE = 1024.0
+
 
 class Learner:
     """What a step does depends on its number alone, so resuming needs no position in the data and no random state."""
@@ -35,6 +37,8 @@ class Learner:
         optimizer = torch.optim.SGD(weights.values(), self.stage.lr, **config.optimizer.model_dump(), fused=True)
         accelerator.free_memory()  # It would keep every earlier session's model.
         self._model, self._optimizer = accelerator.prepare(method, optimizer)
+        if scaler := accelerator.scaler:  # A session starts alike, whether or not this process ran the one before.
+            scaler.load_state_dict(scaler.state_dict() | {"scale": FIRST_LOSS_SCALE, "_growth_tracker": 0})
         self._momentum = {name: torch.zeros_like(weight) for name, weight in weights.items()}
         for name, weight in weights.items():
             optimizer.state[weight]["momentum_buffer"] = self._momentum[name]

@@ -47,15 +47,26 @@ def start_runtime(precision: Precision) -> Runtime:
 
 def choose_precision(asked: Precision, device: torch.device) -> Precision:
     """`auto` is the launcher's --mixed_precision if it has one, or else the fastest that is native to `device`."""
-    gpu = device.type == "cuda"
-    if gpu:
-        bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        bf16 = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
     if asked == "auto":
-        fastest: Precision = "bf16" if bf16 else "fp16" if gpu else "fp32"
+        fastest: Precision = "bf16" if _has_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
         halves: dict[str | None, Precision] = {"bf16": "bf16", "fp16": "fp16"}
         asked = halves.get(os.environ.get("ACCELERATE_MIXED_PRECISION"), fastest)
-    if (asked == "fp16" and not gpu) or (asked == "bf16" and gpu and not bf16):
-        raise NcenetError(f"precision={asked} does not run on this {'GPU' if gpu else 'CPU'}. Use precision=auto.")
+    if not runs_on(asked, device):
+        raise NcenetError(
+            f"precision={asked} does not run on this {'GPU' if device.type == 'cuda' else 'CPU'}. "
+            "A run that has started needs hardware that has its precision. A new one can use precision=auto."
+        )
     return asked
+
+
+def runs_on(precision: Precision, device: torch.device) -> bool:
+    """A CPU without bfloat16 emulates it, slowly."""
+    if device.type == "cuda":
+        return precision != "bf16" or _has_bf16(device)
+    return precision != "fp16"
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))

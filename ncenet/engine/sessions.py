@@ -10,6 +10,7 @@ from ncenet.data.shards import ImageSet
 from ncenet.engine.context import open_context
 from ncenet.engine.loop import train_session
 from ncenet.engine.run_folder import Record, Results, RunFolder, installed_versions
+from ncenet.engine.runtime import runs_on, start_runtime
 from ncenet.engine.scoring import score_session
 from ncenet.files import exclusive
 from ncenet.progress import note
@@ -36,7 +37,7 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
             run.claim(record)
 
         distributed.on_first_rank(claim)
-        note(f"{config.backbone.name} in {context.runtime.precision} on {record.hardware}.")
+        note(f"Running in {context.runtime.precision} on {record.hardware}.")
         for session in sessions:
             if not run.model(session).exists():
                 train_session(context, run, session, images.pop(session), None if session else validation)
@@ -50,6 +51,9 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
 def rescore_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, seed: int) -> Results:
     test = ImageSet(data, manifest.splits["test"])
     sessions = [session for session in range(len(manifest.sessions)) if run.model(session).exists()]
+    if not runs_on(config.precision, start_runtime("fp32").device):
+        note(f"The run's {config.precision} does not run here. Scoring in fp32, which may differ a little.")
+        config = config.model_copy(update={"precision": "fp32"})
     with open_context(config) as context:
         run.check_backbone(context.backbone.weights_checksum)
         entries = [score_session(context, run, manifest, test, session, seed, record=False) for session in sessions]

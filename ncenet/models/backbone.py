@@ -15,6 +15,7 @@ from ncenet.data.augment import Augmenter
 from ncenet.errors import NcenetError, brief, nearest
 from ncenet.models.tail import BlockCall, Tail
 from ncenet.models.trunk import Trunk
+from ncenet.progress import note
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,27 @@ def create_vit(config: schema.Backbone, pretrained: bool = True) -> Any:
     """The whole timm model, frozen, at the configured image size."""
     name = config.name
     options: dict[str, Any] = {}
-    if ":" not in name and not timm.is_model(name):
-        known = timm.list_pretrained()
+    known = timm.list_pretrained()
+    if ":" not in name and not (name in known if "." in name else timm.is_model(name)):
         raise NcenetError(f"backbone.name={name} is not a timm model. Did you mean {nearest(name, known)}?")
     if config.weights and pretrained:
         if not Path(config.weights).is_file():
             raise NcenetError(f"backbone.weights={config.weights} is not a file.")
         options["pretrained_cfg_overlay"] = {"file": config.weights, "custom_load": config.weights.endswith(".npz")}
+    if pretrained:
+        note(f"Loading {name}.")
     try:
         vit = timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=config.image_size, **options)
     except Exception as error:  # The hub client, its HTTP library and each weights format have their own types.
         if isinstance(error, TypeError) and "img_size" in str(error):
             raise _not_a_vit(name) from error
+        model = f"{name} at {config.image_size} px"
         if options:
-            raise NcenetError(f"{config.weights} does not load as the weights of {name}: {brief(error)}") from error
+            raise NcenetError(f"{config.weights} does not load as the weights of {model}: {brief(error)}") from error
+        if isinstance(error, RuntimeError | ValueError) and not isinstance(error, OSError):
+            raise NcenetError(f"Cannot build {model}: {brief(error)}") from error
         raise NcenetError(
-            f"Cannot download or build {name}: {brief(error)} "
+            f"Cannot download {name}: {brief(error)} "
             "Without a network, fetch its weights elsewhere and pass backbone.weights=FILE."
         ) from error
     if getattr(vit, "cls_token", None) is None or not all(hasattr(vit, part) for part in ("blocks", "norm")):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ncenet.data.cache import StoreSummary
     from ncenet.data.manifest import Manifest
 
+STORE_KEYS = ("backbone", "size", "crop", "trained_blocks", "precision", "device")
 SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new_separate": "New*"}
 
 
@@ -48,8 +49,8 @@ def show_cache(root: Path, stores: Sequence["StoreSummary"], cleared: bool) -> N
     size = f"{sum(store.size for store in stores) / 1e9:.2f} GB"
     show(f"Cleared {size} from {root}." if cleared else f"The token cache in {root} holds {size}.")
     for store in () if cleared else stores:
-        about = store.about
-        model = f"{about.get('backbone')}, {about.get('preprocessing', {}).get('size')} px, {about.get('precision')}"
+        about = store.about | store.about.get("preprocessing", {})
+        model = " ".join(f"{key}={about[key]}" for key in STORE_KEYS if key in about)
         show(f"  {store.folder.name}  {store.size / 1e9:6.2f} GB  {store.views:7d} views  {model}")
 
 

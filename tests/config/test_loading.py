@@ -71,6 +71,7 @@ def test_a_recipe_file_however_it_is_saved(tmp_path, content):
     [
         ("seed: 1\nseed: 2\n", "line 2: seed is set twice"),
         ("seed: [1, 2]\n", "line 1: expected `seed: value`"),
+        ("", "no settings"),
         ("seed=1\n", "expected `key: value`"),
         ("base:\n\tlr: 1\n", "not valid YAML"),
         ("extends: mine.yaml\n", "extends itself"),
@@ -91,3 +92,9 @@ def test_bad_protocols(tmp_path):
         load_protocol(protocol_file(tmp_path, sesions=2))
     with pytest.raises(NcenetError, match="fewer than new_classes"):
         load_protocol(protocol_file(tmp_path, new_images=0))
+
+
+def test_a_recipes_paths_start_at_the_recipe(tmp_path):
+    (tmp_path / "parent.yaml").write_text("backbone.weights: vit.pth")
+    (tmp_path / "mine.yaml").write_text("extends: parent.yaml")
+    assert load_config(tmp_path / "mine.yaml").backbone.weights == str(tmp_path / "vit.pth")

@@ -120,7 +120,7 @@ def test_clearing_does_not_disturb_a_run(tmp_path):
         with store_in(tmp_path) as later:
             later.write(keys([2]), rows([2]))
             running.write(keys([1]), rows([1]))
-            assert (held(running, 3), held(later, 3)) == ([0, 1], [2])
+            assert (held(running, 3), held(later, 3)) == ([0], [2])
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -94,7 +94,7 @@ def test_a_full_disk_leaves_nothing_half_written(source, tmp_path):
     arguments = "data_prep/prepare.py", source, tmp_path / "data", "--protocol", protocol_file(tmp_path)
     failed = command("python", *arguments, file_limit=50_000)
     assert failed.returncode == 1
-    assert failed.stderr.startswith("Error: Cannot write")
+    assert failed.stderr.splitlines()[-1].startswith("Error: Cannot write")
     assert snapshot(tmp_path / "data") == {}
     assert command("python", *arguments).returncode == 0
 

@@ -145,3 +145,39 @@ def test_unusable_sources(tmp_path, data):
     for source, message in ((tmp_path / "no", "does not exist"), (tmp_path, "no class folders"), (data, "output of")):
         with pytest.raises(NcenetError, match=message):
             contents(source)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("my_train_set-train-0", "my_train_set-test-0"),
+        ("blood_test-0", "blood_test-val-0"),
+        ("blood_test-train-0", "blood_test-test-0", "blood_test-val-0"),
+        ("train/0", "eval/0"),
+    ],
+)
+def test_test_shards_are_told_apart_whatever_the_data_sets_name(tmp_path, names):
+    class_folders(tmp_path / "previews", 1, 1)
+    for label, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_tar(tmp_path / f"{name}.tar", [label])
+    assert sorted(row[:2] for row in contents(tmp_path)) == [("0", False), ("1", True)]
+
+
+@pytest.mark.parametrize("label", [{"cls": -1}, {"json": {"label": None}}, {}])
+def test_an_unlabelled_sample_is_not_a_class(tmp_path, label):
+    with webdataset.TarWriter(str(tmp_path / "a.tar")) as writer:
+        writer.write({"__key__": "0", "png": encoded(picture(0, 0)), **label})
+    with pytest.raises(NcenetError, match="needs one image and a class"):
+        contents(tmp_path)
+
+
+def test_a_class_cannot_vanish(tmp_path):
+    folder = class_folders(tmp_path / "source") / "class 0b"
+    folder.mkdir()
+    (folder / "up").symlink_to("..")
+    with pytest.raises(NcenetError, match="class 0b is empty"):
+        ncenet.prepare(folder.parent, tmp_path / "data", protocol_file(tmp_path))
+    (folder / "1.png").write_text("not an image")
+    with pytest.raises(NcenetError, match="'class 0b' has no usable image"):
+        ncenet.prepare(folder.parent, tmp_path / "data", protocol_file(tmp_path))

@@ -70,13 +70,14 @@ def test_a_run_is_not_overwritten_or_continued_with_other_settings(source, data,
         (tmp_path / "other", {}, "other data"),
         (data, {"backbone.weights": tmp_path / "other.safetensors"}, "other pretrained weights"),
     ]:
-        with pytest.raises(NcenetError, match=message):
-            ncenet.train(folder, run, overrides=tiny | changes)
+        for last_session in (0, 2):
+            with pytest.raises(NcenetError, match=message):
+                ncenet.train(folder, run, overrides=tiny | changes, last_session=last_session)
     with exclusive(run), pytest.raises(NcenetError, match="Another job"):
         ncenet.train(data, run, overrides=tiny)
     with pytest.raises(NcenetError, match="not a run folder"):
         ncenet.train(data, tmp_path / "other", overrides=tiny)
-    ncenet.train(data, run, overrides=tiny | {"precision": "auto", "cache.budget_gb": 1}, last_session=0)
+    ncenet.train(data, run, overrides=tiny | {"precision": "auto"}, last_session=0)
     assert snapshot(run) == before
 
 
@@ -157,3 +158,17 @@ def test_precision_follows_the_hardware(monkeypatch):
     assert (choose_precision("auto", gpu), choose_precision("fp32", gpu)) == ("fp16", "fp32")
     with pytest.raises(NcenetError, match="does not run on this CPU"):
         choose_precision("fp16", cpu)
+
+
+def test_a_run_from_another_machine_can_be_scored(reference, tiny, tmp_path):
+    run = shutil.copytree(reference, tmp_path / "run")
+    record = (run / "run.json").read_text()
+    (run / "run.json").write_text(record.replace('"fp32"', '"fp16"').replace("vit.safetensors", "moved.safetensors"))
+    with pytest.raises(NcenetError, match="--weights"):
+        ncenet.evaluate(run)
+    assert ncenet.evaluate(run, weights=tiny["backbone.weights"]) == ncenet.evaluate(reference)
+
+
+def test_running_out_of_memory(data, tiny, tmp_path):
+    with pytest.raises(NcenetError, match="Out of memory"):
+        ncenet.train(data, tmp_path / "run", overrides=tiny | {"head.hidden": 10**14})

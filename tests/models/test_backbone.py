@@ -68,6 +68,7 @@ def test_a_local_file_is_loaded_and_resized(tmp_path):
     ("settings", "message"),
     [
         ({"name": "vit_smal_patch16_224.dino"}, r"Did you mean vit_small_patch16_224\.dino"),
+        ({"name": "vit_small_patch16_224.dinoo"}, r"Did you mean vit_small_patch16_224\.dino\?"),
         ({"name": "resnet18"}, "not a ViT with a class token"),
         ({"name": "test_vit3"}, "not a ViT with a class token"),
         ({"name": "cait_xxs24_224"}, "not a ViT with a class token"),

@@ -16,7 +16,10 @@ def read(root: Path) -> Iterator[Sample]:
         if not classes:
             raise NcenetError(f"{part} has no class folders. Put the images of each class in a folder of its own.")
         for folder in classes:
-            for path in files_under(folder):
+            paths = list(files_under(folder))
+            if not paths:  # Passing over it would move every later class into another session.
+                raise NcenetError(f"The class folder {folder} is empty. Fill it, or remove it.")
+            for path in paths:
                 yield from_file(root, path, folder.name, test)
 
 
@@ -24,8 +27,9 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if path.is_dir() and not _ours(path)]
 
 
-def files_under(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def files_under(folder: Path, parents: frozenset[Path] | None = None) -> Iterator[Path]:
     """Every file at any depth, through links but not around their loops."""
+    parents = frozenset(folder.resolve().parents) if parents is None else parents
     if folder.resolve() not in parents:
         for path in visible(folder):
             if not path.is_dir():

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ncenet.data.images import MAX_BYTES
 
 TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # The first that a source has is its test set.
+# The first of these that a source has is its test set.
+TEST_NAMES = ("test", "testing", "val", "valid", "validation", "eval")
 
 
 class Sample(NamedTuple):

@@ -1,19 +1,22 @@
 """Someone else's WebDataset shards. Only images and labels are read: nothing is unpickled, and no URL is opened."""
 
+import functools
 import itertools
 import json
+import operator
 import os
 import re
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from braceexpand import braceexpand
 
 from ncenet.data.images import EXTENSIONS, MAX_BYTES
-from ncenet.data.sources.folders import subfolders
-from ncenet.data.sources.sample import TEST_NAMES, Sample
+from ncenet.data.sources.folders import files_under, subfolders
+from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample
 from ncenet.errors import NcenetError, brief
 from ncenet.files import visible
 from ncenet.progress import note
@@ -29,8 +32,8 @@ def find(path: Path) -> list[Path]:
         folders = subfolders(path)
         found = [file for folder in (path, *folders) for file in visible(folder) if _is_shard(file)]
         # An archive left lying among class folders does not make them shards.
-        nested = (file for folder in folders for file in visible(folder))
-        return [] if any(file.is_dir() or file.suffix[1:].lower() in IMAGE_FIELDS for file in nested) else found
+        pictured = [folder.name.lower() for folder in folders if found and any(map(_is_image, files_under(folder)))]
+        return [] if len(pictured) > 1 or set(pictured) & set(TRAIN_NAMES) else found
     if not _is_shard(path):
         return []
     try:
@@ -42,25 +45,40 @@ def find(path: Path) -> list[Path]:
 def read(shards: list[Path]) -> Iterator[Sample]:
     root = Path(os.path.commonpath([shard.absolute().parent for shard in shards]))
     names = {shard: shard.absolute().relative_to(root).as_posix() for shard in shards}
-    words = {shard: set(re.findall("[a-z]+", name.lower())) for shard, name in names.items()}
-    held_out = {shard for shard in shards if words[shard] & set(TEST_NAMES) and "train" not in words[shard]}
-    if len(held_out) == len(shards):
-        held_out = set()
-    test_word = next((word for word in TEST_NAMES if any(word in words[shard] for shard in held_out)), None)
+    common_words = functools.reduce(operator.and_, map(_words, names.values()))
+    parts = {shard: _part(name, common_words) for shard, name in names.items()}
+    test = next((word for word in TEST_NAMES if word in parts.values()), None)
     for shard in shards:
-        if shard in held_out and test_word not in words[shard]:
+        if parts[shard] not in ("train", test):
             note(f"Not used: {shard}.")
             continue
         for key, members in itertools.groupby(_members(shard), key=lambda member: member[0]):
             fields = [(field, content) for _, field, content in members]
-            images = [content for field, content in fields if field in IMAGE_FIELDS]
+            images = [content for field, content in fields if field.rpartition(".")[2] in IMAGE_FIELDS]
             label = _label(dict(fields))
             if len(images) != 1 or label is None:
                 raise NcenetError(
-                    f"Sample '{key}' of {shard} needs one image and a label (.cls, or \"label\" in .json), but has "
-                    f"{', '.join('.' + field for field, _ in fields)}. Unpack an archive of class folders first."
+                    f"Sample '{key}' of {shard} needs one image and a class (.cls, or \"label\" in .json), but has "
+                    f"{', '.join('.' + field for field, _ in fields)}. A negative or null label is no class, "
+                    "and an archive of class folders must be unpacked first."
                 )
-            yield Sample(f"{names[shard]}:{key}", label, shard in held_out, images[0])
+            yield Sample(f"{names[shard]}:{key}", label, parts[shard] == test, images[0])
+
+
+def _words(name: str) -> Counter[str]:
+    return Counter(re.findall("[a-z]+", name.lower()))
+
+
+def _part(name: str, common_words: Counter[str]) -> str:
+    """ "train", or the word that holds a shard out. Words that all shards have, as in blood_test-0.tar, say nothing."""
+    marks = [word for word in _words(name) - common_words if word in (*TRAIN_NAMES, *TEST_NAMES)]
+    if len(marks) > 1:
+        raise NcenetError(f"The shard {name} is named both '{marks[0]}' and '{marks[1]}'. Rename it to one of them.")
+    return marks[0] if marks and marks[0] in TEST_NAMES else "train"
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix[1:].lower() in IMAGE_FIELDS
 
 
 def _is_shard(path: Path) -> bool:
@@ -69,7 +87,7 @@ def _is_shard(path: Path) -> bool:
 
 def _existing(shard: Path) -> Path:
     if not shard.is_file():
-        raise NcenetError(f"The shard {shard} is missing.")
+        raise NcenetError(f"The shard {shard} is missing. Name several by their folder, or as train-{{0..9}}.tar.")
     return shard
 
 
@@ -82,7 +100,7 @@ def _members(shard: Path) -> Iterator[tuple[str, str, bytes]]:
                 stem, dot, rest = name.partition(".")
                 if member.isfile() and stem and dot and (file := tar.extractfile(member)):
                     content = file.read(min(member.size, MAX_BYTES + 1))
-                    yield folder + slash + stem, rest.rpartition(".")[2].lower(), content
+                    yield folder + slash + stem, rest.lower(), content
             # tarfile ends quietly at a cut between members, or in a header.
             assert tar.fileobj is not None
             tar.fileobj.seek(tar.offset)
@@ -98,9 +116,10 @@ def _label(fields: dict[str, bytes]) -> tuple[int, str] | None:
         return None
     try:
         text = fields[field].decode("utf-8-sig")
-        name = str(json.loads(text)["label"] if field == "json" else text).strip()
+        value = json.loads(text)["label"] if field == "json" else text
     except (ValueError, KeyError, TypeError):
         return None
-    if name.isdecimal():
-        return int(name), str(int(name))
-    return (0, name) if name else None
+    name = str(value).strip() if isinstance(value, int | str) else ""
+    if not re.fullmatch(r"-?\d+", name):
+        return (0, name) if name else None
+    return (int(name), str(int(name))) if int(name) >= 0 else None  # -1 is the usual mark of an unlabelled image.

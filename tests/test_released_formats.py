@@ -1,0 +1,35 @@
+"""Folders written by each released format must open, whole, for ever. Never regenerate tests/released/."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import ncenet
+from tests.support import ROOT, snapshot
+
+
+def write_backbone(path):
+    """The weights that the stored runs were started on. RandomState's stream is frozen."""
+    state, random = timm.create_model("test_vit", img_size=32).state_dict(), np.random.RandomState(0)
+    noise = {name: random.uniform(-0.2, 0.2, state[name].shape) for name in sorted(state)}
+    weights = {name: values + ("norm" in name and name.endswith("weight")) for name, values in noise.items()}
+    save_file({name: torch.from_numpy(values).float() for name, values in weights.items()}, path)
+
+
+def test_format_1_is_scored_and_continued(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "copy")
+    monkeypatch.chdir(folder)
+    write_backbone("vit.safetensors")
+    base = snapshot(folder / "run/sessions/0")
+    stored = json.loads((folder / "run/results.json").read_text())["sessions"]
+    assert ncenet.evaluate("run", data="data", weights="vit.safetensors")["sessions"][0]["kmeans"] == pytest.approx(
+        stored[0]["kmeans"]
+    )
+    sessions = ncenet.train("data", "run", "run/config.yaml", {"backbone.weights": "vit.safetensors"})["sessions"]
+    assert (sessions[0], len(sessions)) == (stored[0], 2)
+    assert snapshot(folder / "run/sessions/0") == base
