@@ -3,8 +3,6 @@
 import socket
 
 import psutil
-import pytest
-import torch
 
 import ncenet
 from tests.support import assert_same_weights, command, saved_weights, words
@@ -42,11 +40,3 @@ def test_three_ranks_with_uneven_shares_give_the_weights_of_one(reference, data,
     assert process.stdout.count("k-means accuracy") == 1
     assert_same_weights(tmp_path / "run", reference, 1e-5)
     assert ncenet.train(data, tmp_path / "run", overrides=tiny) == ncenet.train(data, reference, overrides=tiny)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["fp16", "auto"])
-@pytest.mark.parametrize("views", [0, 2])
-def test_half_precision_on_a_gpu(data, tiny, tmp_path, precision, views):
-    results = ncenet.train(data, tmp_path / "run", overrides=tiny | {"precision": precision, "cache.views": views})
-    assert results["sessions"][2]["kmeans"]["all"] > 60

@@ -70,7 +70,7 @@ def _words(name: str) -> Counter[str]:
 
 
 def _part(name: str, common_words: Counter[str]) -> str:
-    """ "train", or the word that holds a shard out. Words that all shards have, as in blood_test-0.tar, say nothing."""
+    """The word that holds a shard out, or "train". Words in every name, as in blood_test-0.tar, say nothing."""
     marks = [word for word in _words(name) - common_words if word in (*TRAIN_NAMES, *TEST_NAMES)]
     if len(marks) > 1:
         raise NcenetError(f"The shard {name} is named both '{marks[0]}' and '{marks[1]}'. Rename it to one of them.")
