@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def prepare(
     return prepare(read_source(source, _path(download_to) if download_to else None), _path(data), plan, seed)
 
 
+@job()
 def train(
     data: str | Path,
     run: str | Path,
@@ -43,20 +45,23 @@ def train(
 
     config = load_config(recipe, overrides)
     folder, manifest = RunFolder(_path(run)), Manifest.load(_path(data))
-    config = folder.continued(config, manifest.checksum)
+    precision = once(lambda: folder.continued(config, manifest.checksum).precision)
+    config = config.model_copy(update={"precision": precision})
     final = len(manifest.sessions) - 1
     last_session = final if last_session is None else last_session
     if not 0 <= last_session <= final:
         raise NcenetError(f"There is no session {last_session}: {data} has sessions 0 to {final}.")
-    sessions = [session for session in range(last_session + 1) if not folder.is_done(session)]
+    sessions = once(lambda: [session for session in range(last_session + 1) if not folder.is_done(session)])
     # With nothing left to train, a weights file must still be read to know that these results are its own.
-    if sessions or config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights):
+    local = once(lambda: config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights))
+    if sessions or local:
         from ncenet.engine.sessions import train_sessions
 
         train_sessions(config, folder, _path(data), manifest, sessions)
-    return folder.results()
+    return once(folder.results)
 
 
+@job()
 def evaluate(
     run: str | Path, *, data: str | Path | None = None, weights: str | Path | None = None, seed: int | None = None
 ) -> dict[str, Any]:
@@ -69,8 +74,8 @@ def evaluate(
     from ncenet.engine.run_folder import RunFolder
 
     folder = RunFolder(_path(run))
-    record = folder.record()
-    if record is None or not folder.model(0).exists():
+    record = once(folder.record)
+    if record is None or 0 not in once(folder.trained):
         raise NcenetError(f"{run} is not a run folder with a finished session.")
     seed = _check_seed(record.config.seed if seed is None else seed)
     place = _path(data or record.data)

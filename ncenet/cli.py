@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ncenet import api
+from ncenet import api, launcher
+from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError, brief
-from ncenet.launcher import restore_threads
 from ncenet.report import tables
 
 app = typer.Typer(
@@ -73,7 +73,8 @@ def demo(
 ) -> None:
     """Learn six handwritten digits with labels, then discover the other four without."""
     overrides = _overrides(settings)
-    tables.show_manifest(api.prepare("digits", out / "data", "digits"))
+    with job():
+        tables.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
     tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
     tables.show(f"The run is in {out / 'run'}. Give that folder to `tensorboard --logdir` for its curves.")
 
@@ -83,15 +84,22 @@ def benchmark(
     settings: Settings = None,
     recipe: Recipe = "paper",
     seconds: Annotated[float, Option(min=0, help="Repeat each step until this much time has passed.")] = 10,
+    memory: Annotated[bool, Option("--memory", help="Measure training's peak tensor memory instead.")] = False,
 ) -> None:
     """Time the incremental step beside a literal implementation. Needs no data and no network."""
     from ncenet.config import load_config
 
     config = load_config(recipe, _overrides(settings) | {"cache.views": 0})
+    if launcher.processes() > 1:
+        raise NcenetError("The benchmark runs in one process.")
 
+    from ncenet.benchmark.memory import measure_memory
     from ncenet.benchmark.step import compare_steps
 
-    tables.show_benchmark(compare_steps(config, seconds))
+    if memory:
+        tables.show_memory(measure_memory(config))
+    else:
+        tables.show_benchmark(compare_steps(config, seconds))
 
 
 @app.command()
@@ -120,9 +128,13 @@ def _overrides(settings: list[str] | None) -> dict[str, str]:
 
 def main(*command: str) -> None:
     """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
-    restore_threads()
+    launcher.restore_threads()
+    launcher.end_with_launcher()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.
     try:
         app([*command, *sys.argv[1:]], prog_name="ncenet")
     except (NcenetError, OSError) as error:
-        sys.exit(f"Error: {error if isinstance(error, NcenetError) else brief(error)}")
+        message = str(error) if isinstance(error, NcenetError) else brief(error)
+        if launcher.processes() > 1:
+            launcher.leave(message)
+        sys.exit(f"Error: {message}")

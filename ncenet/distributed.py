@@ -1,9 +1,12 @@
-"""Every exchange between ranks. On one process, each is the identity."""
+"""Every exchange between ranks, apart from the back ends' own of gradients. On one process, each is the identity."""
 
-from collections.abc import Callable
+import math
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -21,20 +24,42 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def ranks_by_node() -> list[int]:
+    """How many ranks each machine has. Launchers number one machine's ranks together."""
+    first = everyone(rank() == 0 or os.environ.get("LOCAL_RANK") == "0")
+    return np.diff([*np.flatnonzero(first), len(first)]).tolist()
+
+
 @dataclass(frozen=True)
 class Rows:
-    """This rank's part of `total` rows, such as the images of a global batch. Parts differ in size by at most one."""
+    """How some rows, such as the images of a global batch, are divided between ranks. A rank may have none."""
 
-    total: int
+    counts: tuple[int, ...]
     rank: int = field(default_factory=rank)
-    ranks: int = field(default_factory=world_size)
 
-    def of(self, rank: int) -> slice:
-        return slice(self.total * rank // self.ranks, self.total * (rank + 1) // self.ranks)
+    @classmethod
+    def even(cls, total: int) -> Self:
+        return cls(_shares(total, world_size()))
+
+    @classmethod
+    def by_node(cls, identities: np.ndarray, nodes: Sequence[int]) -> tuple[np.ndarray, Self]:
+        """An order and a division of it under which a row goes to the same node, whatever other rows come with it.
+
+        `identities` are random integers, one for each row, and `nodes` is `ranks_by_node()`.
+        """
+        homes = np.repeat(np.arange(len(nodes)), nodes)[identities % np.uint64(sum(nodes))]
+        totals = np.bincount(homes, minlength=len(nodes)).tolist()
+        counts = (count for total, ranks in zip(totals, nodes, strict=True) for count in _shares(total, ranks))
+        return np.argsort(homes, kind="stable"), cls(tuple(counts))
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts)
 
     @property
     def own(self) -> slice:
-        return self.of(self.rank)
+        start = sum(self.counts[: self.rank])
+        return slice(start, start + self.counts[self.rank])
 
     def positions(self, device: torch.device) -> Tensor:
         """Where this rank's rows lie among all of them."""
@@ -42,24 +67,32 @@ class Rows:
 
     def gather(self, rows: Tensor, dim: int = 0) -> Tensor:
         """Every rank's rows along `dim`, in order. Gradients flow back to the rank that owns each row."""
-        if self.ranks == 1:
+        if len(self.counts) == 1:
             return rows
         return _Gather.apply(rows.movedim(dim, 0), self).movedim(0, dim)
 
     def mean(self, losses: Tensor) -> Tensor:
-        """From [..., own rows] to a scalar whose average over ranks, which DDP takes, is the mean of all rows."""
-        return losses.mean() * (losses.shape[-1] * self.ranks / self.total)
+        """From [..., own rows] to a scalar whose average over ranks, which back ends take, is the mean of all rows."""
+        return losses.sum() * (len(self.counts) / (self.total * math.prod(losses.shape[:-1])))
+
+
+def _shares(total: int, parts: int) -> tuple[int, ...]:
+    return tuple(total * (part + 1) // parts - total * part // parts for part in range(parts))
 
 
 class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, own: Tensor, rows: Rows) -> Tensor:
         ctx.own = rows.own
-        padded = own.new_zeros((-(-rows.total // rows.ranks), *own.shape[1:]))
+        most = max(rows.counts)
+        padded = own.new_zeros((most, *own.shape[1:]))
         padded[: len(own)] = own
-        parts = [torch.empty_like(padded) for _ in range(rows.ranks)]
-        dist.all_gather(parts, padded)
-        return torch.cat([part[: rows.of(rank).stop - rows.of(rank).start] for rank, part in enumerate(parts)])
+        gathered = own.new_empty((len(rows.counts) * most, *own.shape[1:]))
+        dist.all_gather_single(gathered, padded)
+        if len(gathered) == rows.total:
+            return gathered
+        real = np.flatnonzero(np.arange(most) < np.array(rows.counts)[:, None])
+        return gathered[torch.from_numpy(real).to(own.device, non_blocking=True)]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -73,6 +106,27 @@ def average(values: Tensor) -> Tensor:
     values = values.detach() / world_size()
     if world_size() > 1:
         dist.all_reduce(values)
+    return values
+
+
+def largest(*values: float) -> list[float]:
+    """Each value's maximum over ranks. Decisions that rest on clocks or signals are made from this, to be unanimous."""
+    if world_size() == 1:
+        return list(values)
+    result = torch.tensor(values, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu")
+    dist.all_reduce(result, dist.ReduceOp.MAX)
+    return result.tolist()
+
+
+def barrier() -> None:
+    largest(0)
+
+
+def everyone(value: Result) -> list[Result]:
+    """Each rank's small `value`."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        dist.all_gather_object(values, value)
     return values
 
 

@@ -24,9 +24,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def unpublished(path: Path) -> Path:
+    """Where `path` is written first."""
+    return path.with_name(f".{path.name}.partial")
+
+
 def publish(path: Path, content: bytes) -> None:
     """Replace `path` by rename. The caller holds the folder's lock."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = unpublished(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,26 +1,21 @@
 """The incremental step, from image bytes to updated weights, timed in both implementations."""
 
 import io
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from PIL import Image
 
+from ncenet.benchmark.images import random_images
 from ncenet.benchmark.literal import literal_step
 from ncenet.config import Config
-from ncenet.data.images import encode_png
-from ncenet.data.manifest import Split
-from ncenet.data.shards import Entry, ImageSet, write_shards
+from ncenet.data.shards import ImageSet
 from ncenet.engine.context import open_context
 from ncenet.engine.learner import Learner
 from ncenet.engine.runtime import DTYPES, Runtime, start_runtime
-from ncenet.errors import NcenetError
 from ncenet.models.backbone import create_vit
 from ncenet.progress import bar
 
@@ -42,13 +37,11 @@ class Comparison(NamedTuple):
 def compare_steps(config: Config, seconds: float) -> Comparison:
     """Time both, with random weights and CIFAR-sized images, in float32 and in the configured precision."""
     runtime = start_runtime(config.precision)
-    if runtime.accelerator.num_processes > 1:
-        raise NcenetError("The benchmark runs in one process.")
     few = max(WARM_UP_IMAGES, config.ncrl.neighbours) if runtime.device.type == "cpu" else config.batch_size
     builders = {"literal": _literal, "ncenet": _ours}
     cases = [(name, precision) for precision in dict.fromkeys(["fp32", runtime.precision]) for name in builders]
     timings = {}
-    with _random_images(min(few, config.batch_size)) as warm_up, _random_images(config.batch_size) as images:
+    with random_images(min(few, config.batch_size)) as warm_up, random_images(config.batch_size) as images:
         for name, precision in bar("Timing", "cases", cases):
             case = config.model_copy(update={"precision": precision})
             with builders[name](case, runtime) as step_on:
@@ -72,14 +65,6 @@ def _ours(config: Config, runtime: Runtime) -> Iterator[Callable[[ImageSet], Ste
             return lambda: learner.step(0)
 
         yield step_on
-
-
-@contextmanager
-def _random_images(count: int) -> Iterator[ImageSet]:
-    pixels = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
-    with tempfile.TemporaryDirectory() as folder:
-        shards = write_shards(Path(folder), "images", (Entry(encode_png(image), "png", None) for image in pixels))
-        yield ImageSet(Path(folder), Split(count=count, labels=None, shards=shards))
 
 
 def _time(step: Step, seconds: float, device: torch.device) -> Timing:

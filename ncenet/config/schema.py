@@ -87,6 +87,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     precision: Annotated[Precision, AnyCase]
     batch_size: Annotated[int, Field(ge=2)]
+    chunk_size: Count = 0  # Some format 1 run folders lack it.
     checkpoint_seconds: NotNegative
     backbone: Backbone
     head: Head

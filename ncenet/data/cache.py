@@ -1,4 +1,4 @@
-"""The token cache: the frozen trunk's output for each view of each image, in memory-mapped files.
+"""The token cache: the frozen trunk's output for each view of each image, on disk.
 
 A store is a folder for one trunk and preprocessing, with two files that only grow. Row i of `tokens.bin` belongs to
 record i of `index.bin`, which is written after it and holds its CRC. So a kill loses at most the rows in flight, and a
@@ -8,7 +8,6 @@ damaged row is noticed and computed again. Writers take turns under one lock; re
 import hashlib
 import json
 import math
-import mmap
 import os
 import re
 import shutil
@@ -16,8 +15,9 @@ import struct
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import platformdirs
@@ -86,9 +86,8 @@ class TokenStore:
         self._rows: dict[Key, int] = {}
         self._unchecked: dict[int, int] = {}  # The CRC of each row that this process has not read yet.
         self._count = 0
-        self._map = np.empty((0, *shape), np.float16)
         self.growing = True
-        self._files: tuple[BinaryIO, BinaryIO] | None = None
+        self._files: tuple[FileIO, FileIO] | None = None
         self._closing = ExitStack()
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -115,8 +114,7 @@ class TokenStore:
         for position, key in enumerate(keys):
             row = self._rows.get(key)
             if row is not None:
-                out[position] = self._map[row]
-                if row not in self._unchecked or self._unchecked.pop(row) == zlib.crc32(out[position].data):
+                if self._read_row(row, out[position].data):
                     continue
                 del self._rows[key]
             missing.append(position)
@@ -131,6 +129,7 @@ class TokenStore:
             with self._lock:
                 if not os.fstat(tokens.fileno()).st_nlink:  # Growing a deleted file would escape the budget.
                     return self._stop_growing("was cleared")
+                self._synchronise()
                 self._catch_up()
                 new = list({key: row for key, row in zip(keys, rows, strict=True) if key not in self._rows}.items())
                 spare_budget = self._budget - sum(map(_store_size, _store_folders(self._root)))
@@ -141,13 +140,27 @@ class TokenStore:
                 tokens.truncate(self._count * self._row_bytes)
                 _append(tokens, b"".join(row.data for _, row in new[:room]))
                 _append(index, b"".join(RECORD.pack(*key, zlib.crc32(row.data)) for key, row in new[:room]))
+                self._synchronise()
             if room < len(new):
                 reason = "has reached cache.budget_gb" if spare_budget < spare_disk else "is on a nearly full disk"
                 self._stop_growing(reason)
         except OSError as error:
             self._stop_growing(f"cannot be written ({error.strerror})")
 
-    def _open(self, name: str) -> BinaryIO:
+    def _read_row(self, row: int, out: memoryview) -> bool:
+        """Read, not mapped: the process stays small, and a file cut short elsewhere is a miss and not a crash."""
+        assert self._files is not None
+        self._files[0].seek(row * self._row_bytes)
+        if self._files[0].readinto(out) != self._row_bytes:
+            return False
+        return row not in self._unchecked or self._unchecked.pop(row) == zlib.crc32(out)
+
+    def _synchronise(self) -> None:
+        """NFS sends a machine's writes when it closes a file, and shows it those of others when it opens one."""
+        for name in (TOKENS, INDEX):
+            (self.folder / name).open("ab").close()
+
+    def _open(self, name: str) -> FileIO:
         return self._closing.enter_context((self.folder / name).open("a+b", buffering=0))
 
     def _catch_up(self) -> None:
@@ -164,8 +177,6 @@ class TokenStore:
             self._rows[image, view] = row
             self._unchecked[row] = crc
         self._count += added
-        mapped = mmap.mmap(tokens.fileno(), self._count * self._row_bytes, access=mmap.ACCESS_READ)
-        self._map = np.frombuffer(mapped, np.float16).reshape(self._count, *self._map.shape[1:])
 
     def _stop_growing(self, reason: str) -> None:
         self.growing = False
@@ -175,7 +186,7 @@ class TokenStore:
         )
 
 
-def _append(file: BinaryIO, content: bytes) -> None:
+def _append(file: FileIO, content: bytes) -> None:
     rest = memoryview(content)
     while rest:  # An unbuffered write may stop short.
         rest = rest[file.write(rest) :]

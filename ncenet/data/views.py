@@ -41,7 +41,7 @@ def fixed_views(digests: np.ndarray, indices: np.ndarray, numbers: np.ndarray) -
 
     An image's views are flipped by turns, so that even two of them cover both sides.
     """
-    image = _identities(digests, indices)
+    image = identities(digests, indices)
     return Views(indices, numbers, _places(_hash(image, numbers)), (_below(image, 2) + numbers) % 2 == 1)
 
 
@@ -49,7 +49,7 @@ def training_views(digests: np.ndarray, indices: np.ndarray, cached: int, seed: 
     """Two views of each image, all the first ones and then all the second: fresh, or two of its `cached` fixed ones."""
     second = np.repeat([0, 1], len(indices))
     indices = np.tile(indices, 2)
-    draw = _hash(_identities(digests, indices), seed, session, epoch)
+    draw = _hash(identities(digests, indices), seed, session, epoch)
     if cached:
         start, gap = _below(_hash(draw, 0), cached), 1 + _below(_hash(draw, 1), cached - 1)
         return fixed_views(digests, indices, (start + second * gap) % cached)
@@ -57,7 +57,8 @@ def training_views(digests: np.ndarray, indices: np.ndarray, cached: int, seed: 
     return Views(indices, second, _places(view), _below(_hash(view, 2), 2) == 1)
 
 
-def _identities(digests: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def identities(digests: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """A uint64 for each image, from its content."""
     return digests[indices, :8].view("<u8")[:, 0]
 
 

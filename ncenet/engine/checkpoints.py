@@ -1,4 +1,7 @@
-"""Weights and training state as safetensors files."""
+"""Weights and training state as safetensors files.
+
+All ranks call these functions together. Only the first touches the files, so the others need not see the run folder.
+"""
 
 import json
 from collections.abc import Mapping
@@ -10,6 +13,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ncenet.distributed import on_first_rank
 from ncenet.errors import NcenetError, brief
 from ncenet.files import publish
 
@@ -19,6 +23,7 @@ class Checkpoint:
     """All that a session needs to go on from `step`."""
 
     step: int = 0
+    validated_epoch: int = 0
     best_epoch: int = 0
     best_accuracy: float | None = None
     scaling: dict[str, float] = field(default_factory=dict)
@@ -26,16 +31,11 @@ class Checkpoint:
 
 
 def save_model(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
-    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    if not all(tensor.isfinite().all() for tensor in on_cpu.values()):
-        raise NcenetError(
-            f"The weights are not finite, so {path} was not written. Start a new run with a lower learning rate."
-        )
-    publish(path, safetensors.torch.save(on_cpu, {"ncenet": json.dumps(about)}))
+    on_first_rank(lambda: _save(path, tensors, about))
 
 
 def load_model(path: Path) -> dict[str, Tensor]:
-    return _load(path, "Restore it from a copy.")[0]
+    return on_first_rank(lambda: _load(path, "Restore it from a copy.")[0])
 
 
 def save_checkpoint(path: Path, state: Checkpoint) -> None:
@@ -45,12 +45,23 @@ def save_checkpoint(path: Path, state: Checkpoint) -> None:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    flat, about = _load(path, "Delete it to train this session from its start.")
+    """The state in `path`, or that of a session that has not begun."""
+    remedy = "Delete it to train this session from its start."
+    flat, about = on_first_rank(lambda: _load(path, remedy) if path.exists() else ({}, {}))
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in flat.items():
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = tensor
     return Checkpoint(**about, tensors=dict(groups))
+
+
+def _save(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
+    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    if not all(tensor.isfinite().all() for tensor in on_cpu.values()):
+        raise NcenetError(
+            f"The weights are not finite, so {path} was not written. Start a new run with a lower learning rate."
+        )
+    publish(path, safetensors.torch.save(on_cpu, {"ncenet": json.dumps(about)}))
 
 
 def _load(path: Path, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What training and scoring both need: the settings, the hardware, the backbone and its tokens."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import centre_views
-from ncenet.distributed import Rows
+from ncenet.engine import termination
 from ncenet.engine.feed import TokenFeed
 from ncenet.engine.runtime import Runtime, start_runtime
 from ncenet.errors import NcenetError
@@ -20,7 +21,10 @@ from ncenet.methods import METHODS, Method
 from ncenet.models.backbone import Backbone, create_vit, split_vit
 from ncenet.progress import bar
 
-ENCODE_BATCH = 256
+ENCODE_VIEWS = 256
+# What a chunk may take when chunk_size is 0. Neither depends on what is free, so a resumed run rounds the same way.
+CPU_CHUNK_BYTES = 2 * 10**9
+GPU_CHUNK_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,15 @@ class Context:
     runtime: Runtime
     backbone: Backbone
     feed: TokenFeed
+
+    @property
+    def chunk_views(self) -> int:
+        """The most views that a step encodes at once."""
+        device, budget = self.runtime.device, float(CPU_CHUNK_BYTES)
+        if device.type == "cuda":
+            budget = GPU_CHUNK_SHARE * torch.cuda.get_device_properties(device).total_memory
+        view = 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
+        return 2 * (self.config.chunk_size or max(1, int(budget // (2 * view))))
 
     def method(self, weights: Mapping[str, Tensor] | None = None) -> Method:
         """The configured method on the device, with seeded initial weights unless given others."""
@@ -42,20 +55,21 @@ class Context:
     @torch.no_grad()
     def encode(self, method: Method, images: ImageSet, indices: np.ndarray, label: str) -> np.ndarray:
         """Unit-length features of the centre crops. Each rank computes its share, and all get the whole."""
-        rows = Rows(len(indices))
-        views = centre_views(indices[rows.own])
+        order, rows = self.feed.divide(images, indices)
+        views, size = centre_views(indices[order[rows.own]]), min(ENCODE_VIEWS, self.chunk_views)
         features = torch.empty((len(views), self.backbone.token_shape[-1]), device=self.runtime.device)
         with bar(label, "images", total=len(views)) as progress:
-            for start in range(0, len(views), ENCODE_BATCH):
-                part = slice(start, start + ENCODE_BATCH)
-                tokens = self.feed.tokens(images, views[part])
-                with self.runtime.accelerator.autocast():
-                    features[part] = method.tail(tokens)
-                progress.update(len(tokens))
+            for start in range(0, max(rows.counts), size):
+                termination.check()
+                if len(part := views[start : start + size]):
+                    tokens = self.feed.tokens(images, part)
+                    with self.runtime.autocast():
+                        features[start : start + size] = method.tail(tokens)
+                    progress.update(len(part))
         features = rows.gather(F.normalize(features, dim=1))
         if not features.isfinite().all():
             raise NcenetError(f"{label}: the features are not finite. Start a new run with a lower learning rate.")
-        return features.cpu().numpy()
+        return features.cpu().numpy()[np.argsort(order)]
 
 
 @contextmanager
@@ -68,5 +82,8 @@ def open_context(config: Config, pretrained: bool = True) -> Iterator[Context]:
             yield Context(config, runtime, backbone, feed)
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
-            raise NcenetError("Out of memory. Use a lower batch_size, a smaller model or more GPUs.") from error
+            raise NcenetError(
+                "Out of memory. Repeat the command with a lower chunk_size, such as chunk_size=16: the result is the "
+                "same. If that is not enough, use more GPUs, or start a new run with a smaller batch or model."
+            ) from error
         raise

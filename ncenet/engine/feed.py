@@ -1,6 +1,7 @@
 """Tokens for any view of any image: from the cache if it has them, and from the trunk if not."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,24 +9,29 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data import augment
 from ncenet.data.cache import GB, Key, TokenStore, cache_root
 from ncenet.data.images import decode
 from ncenet.data.shards import ImageSet
-from ncenet.data.views import Views, fixed_views
+from ncenet.data.views import Views, fixed_views, identities
 from ncenet.distributed import Rows
+from ncenet.engine import termination
 from ncenet.engine.runtime import DTYPES, Runtime
 from ncenet.errors import NcenetError
 from ncenet.models.backbone import Backbone
 from ncenet.models.trunk import chunk_size
 from ncenet.progress import bar
 
+FILL_ROUND_SECONDS = 10
+
 
 class TokenFeed:
     def __init__(self, backbone: Backbone, config: Config, runtime: Runtime) -> None:
         self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
-        self._chunk = chunk_size(backbone.token_shape, runtime.device)
+        self.pass_size = chunk_size(backbone.token_shape, runtime.device)
+        self._nodes = distributed.ranks_by_node()
         self._decoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
         backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision])
         about = {
@@ -44,6 +50,15 @@ class TokenFeed:
         if self._store:
             self._store.close()
 
+    def divide(self, images: ImageSet, indices: np.ndarray) -> tuple[np.ndarray, Rows]:
+        """An order for `indices`, and each rank's part of it.
+
+        With the cache on, an image always goes to the same node, so that nodes need not share their caches.
+        """
+        if self._store is None:
+            return np.arange(len(indices)), Rows.even(len(indices))
+        return Rows.by_node(identities(images.digests, indices), self._nodes)
+
     def tokens(self, images: ImageSet, views: Views) -> Tensor:
         """[len(views), tokens, width] on the device. With the cache on they are float16, whether kept or not."""
         if self._store is None:
@@ -59,19 +74,23 @@ class TokenFeed:
         """Cache this rank's share of the training views ahead of time, so that each bar's time left is true."""
         if (store := self._store) is None:
             return
-        share = np.arange(len(images))[Rows(len(images)).own]
+        order, rows = self.divide(images, np.arange(len(images)))
+        share = order[rows.own]
         views = fixed_views(images.digests, share.repeat(self._views), np.tile(np.arange(self._views), len(share)))
         views = views[store.lacks(_keys(images, views))]
-        size = max(64, self._chunk)
+        size = max(64, self.pass_size)
+        # An unseeded order changes no result, and lets runs that fill one cache at once share the work.
+        starts = list(np.random.default_rng().permutation(range(0, len(views), size)))
         with bar(label, "views", total=len(views)) as progress:
-            # An unseeded order changes no result, and lets runs that fill one cache at once share the work.
-            for start in np.random.default_rng().permutation(range(0, len(views), size)):
-                if not store.growing:
-                    return
-                batch = views[start : start + size]
-                if len(missing := batch[store.lacks(_keys(images, batch))]):
-                    self._add(store, images, missing)
-                progress.update(len(batch))
+            # Ranks meet after each round. One with a warm cache could not wait hours for the rest in one collective.
+            while distributed.largest(len(starts) * store.growing)[0]:
+                deadline = time.monotonic() + FILL_ROUND_SECONDS
+                while starts and store.growing and time.monotonic() < deadline:
+                    start = starts.pop()
+                    batch = views[start : start + size]
+                    if len(missing := batch[store.lacks(_keys(images, batch))]):
+                        self._add(store, images, missing)
+                    progress.update(len(batch))
 
     def _add(self, store: TokenStore, images: ImageSet, views: Views) -> Tensor:
         tokens = self._compute(images, views).half()
@@ -86,13 +105,14 @@ class TokenFeed:
         distinct, which = np.unique(views.indices, return_inverse=True)
         pixels = list(self._decoders.map(lambda index: decode(images.read(index), augmenter.short_side), distinct))
         tokens = torch.empty((len(views), *self._backbone.token_shape), device=self._device)
-        for start in range(0, len(views), self._chunk):
-            part = slice(start, start + self._chunk)
+        for start in range(0, len(views), self.pass_size):
+            termination.check_alone()
+            part = slice(start, start + self.pass_size)
             batch = augmenter([pixels[index] for index in which[part]], views[part], self._device)
             count = len(batch)
-            if self._store and count < self._chunk:
+            if self._store and count < self.pass_size:
                 # Kernels round differently at different batch sizes, and a view must not depend on what else missed.
-                batch = F.pad(batch, (0, 0, 0, 0, 0, 0, 0, self._chunk - count))
+                batch = F.pad(batch, (0, 0, 0, 0, 0, 0, 0, self.pass_size - count))
             tokens[part] = self._backbone.trunk(batch)[:count]
         return tokens
 

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from ncenet import distributed
 from ncenet.data.shards import ImageSet
-from ncenet.engine import checkpoints
+from ncenet.engine import checkpoints, termination
 from ncenet.engine.checkpoints import Checkpoint
 from ncenet.engine.context import Context
 from ncenet.engine.learner import Learner
@@ -19,7 +20,9 @@ from ncenet.errors import NcenetError
 from ncenet.evaluation.clustering import validation_accuracy
 from ncenet.progress import bar, note
 
-REPORT_STEPS = 10  # Reading a loss waits for the device, so it is done for this many steps at once.
+# Reading losses and asking the other ranks about SIGTERM wait for the device, so both are done after a stride of steps.
+STRIDE_STEPS = 10
+STRIDE_SECONDS = 1.0
 
 
 def train_session(
@@ -29,55 +32,73 @@ def train_session(
 
     With `validation` that is the epoch that scores best on it; without, the last.
     """
+    path = run.checkpoint(session)
     method = context.method(checkpoints.load_model(run.model(session - 1)) if session else None)
-    learner = Learner(context, method, images, session)
-    state = Checkpoint()
-    if run.checkpoint(session).exists():
-        state = checkpoints.load_checkpoint(run.checkpoint(session))
-        learner.restore(state.tensors, state.scaling)
-        note(f"Resuming session {session} at step {state.step} of {learner.steps}.")
-    if context.config.cache.views <= 2 * learner.stage.epochs:  # Otherwise most views would never be used.
-        context.feed.fill(images, f"Session {session}: caching tokens")
-        context.runtime.accelerator.wait_for_everyone()
+    state = checkpoints.load_checkpoint(path)
+    with closing(Learner(context, method, images, session, state)) as learner:
+        state.tensors = {group: part for group, part in state.tensors.items() if group == "best"}
+        if state.step:
+            note(f"Resuming session {session} at step {state.step} of {learner.steps}.")
+        if context.config.cache.views <= 2 * learner.stage.epochs:  # Otherwise most views would never be used.
+            context.feed.fill(images, f"Session {session}: caching tokens")
 
+        with termination.noted():
+            try:
+                _train(context, run, session, learner, state, validation)
+            except termination.Terminated:
+                _save(run, session, learner, state)
+                note(f"Stopped by SIGTERM, and saved step {state.step} of session {session}. Repeat to resume.")
+                raise
+            about = {"epoch": state.best_epoch or learner.stage.epochs, "validation_accuracy": state.best_accuracy}
+            checkpoints.save_model(run.model(session), state.tensors.get("best") or learner.backend.weights(), about)
+            distributed.on_first_rank(run.tidy)
+            termination.check()
+    if state.best_accuracy is not None:
+        note(f"Session {session}: kept epoch {state.best_epoch}, with {state.best_accuracy:.2f}% on validation.")
+
+
+def _train(
+    context: Context, run: RunFolder, session: int, learner: Learner, state: Checkpoint, validation: ImageSet | None
+) -> None:
+    """Advance `state` to the last step. Wherever SIGTERM interrupts this, it describes the learner's weights."""
     with (
         closing(Board(run.board(session), purge_from=state.step + 1)) as board,
         bar(f"Session {session}: training", "steps", total=learner.steps, initial=state.step) as progress,
     ):
-        saved = time.monotonic()
-        while state.step < learner.steps:
-            epoch = state.step // learner.steps_per_epoch + 1
-            steps = range(state.step, min(state.step + REPORT_STEPS, epoch * learner.steps_per_epoch))
+        saved, stride = time.monotonic(), 1
+        while True:
+            epoch, into_epoch = divmod(state.step, learner.steps_per_epoch)
+            if validation and not into_epoch and epoch > state.validated_epoch:
+                accuracy = _validate(context, learner, validation)
+                board.scalars(state.step, {"validation/accuracy": accuracy})
+                state.validated_epoch = epoch
+                if state.best_accuracy is None or accuracy >= state.best_accuracy:
+                    state.best_accuracy, state.best_epoch = accuracy, epoch
+                    state.tensors["best"] = learner.backend.weights()
+            if state.step == learner.steps:
+                return
+
+            steps = range(state.step, state.step + min(stride, learner.steps_per_epoch - into_epoch))
             started, losses = time.monotonic(), []
             for step in steps:
                 losses.append(learner.step(step))
+                state.step += 1
                 progress.update()
             loss = _report(board, learner, session, steps, losses, started)
-            progress.set_postfix(epoch=f"{epoch}/{learner.stage.epochs}", loss=f"{loss:.3f}", refresh=False)
-            state.step = steps.stop
+            progress.set_postfix(epoch=f"{epoch + 1}/{learner.stage.epochs}", loss=f"{loss:.3f}", refresh=False)
 
-            if validation and state.step % learner.steps_per_epoch == 0:
-                accuracy = _validate(context, learner, validation)
-                board.scalars(state.step, {"validation/accuracy": accuracy})
-                if state.best_accuracy is None or accuracy >= state.best_accuracy:
-                    state.best_accuracy, state.best_epoch = accuracy, epoch
-                    state.tensors["best"] = {
-                        name: w.detach().to("cpu", copy=True) for name, w in method.weights().items()
-                    }
-            if distributed.rank() == 0 and time.monotonic() - saved >= context.config.checkpoint_seconds:
-                groups, state.scaling = learner.state()
-                state.tensors |= groups
-                checkpoints.save_checkpoint(run.checkpoint(session), state)
+            termination.check()
+            unsaved, taken = distributed.largest(time.monotonic() - saved, time.monotonic() - started)
+            stride = int(np.clip(STRIDE_SECONDS * len(steps) / taken, 1, STRIDE_STEPS))
+            if unsaved >= context.config.checkpoint_seconds:
+                _save(run, session, learner, state)
                 saved = time.monotonic()
 
-    def finish() -> None:
-        about = {"epoch": state.best_epoch or learner.stage.epochs, "validation_accuracy": state.best_accuracy}
-        checkpoints.save_model(run.model(session), state.tensors.get("best", method.weights()), about)
-        run.checkpoint(session).unlink(missing_ok=True)
 
-    distributed.on_first_rank(finish)
-    if state.best_accuracy is not None:
-        note(f"Session {session}: kept epoch {state.best_epoch}, with {state.best_accuracy:.2f}% on validation.")
+def _save(run: RunFolder, session: int, learner: Learner, state: Checkpoint) -> None:
+    backend = learner.backend
+    tensors = state.tensors | {"weights": backend.weights(), "momentum": backend.momentum()}
+    checkpoints.save_checkpoint(run.checkpoint(session), replace(state, tensors=tensors, scaling=backend.scaling()))
 
 
 def _report(
@@ -86,7 +107,7 @@ def _report(
     """Log the steps' losses over all ranks, stop at one that is not finite, and return the mean total."""
     names = list(losses[0])
     table = distributed.average(torch.stack([torch.stack(list(row.values())) for row in losses])).cpu().numpy()
-    rate = len(steps) * learner.rows.total / (time.monotonic() - started)
+    rate = len(steps) * learner.batch_size / (time.monotonic() - started)
     for step, row in zip(steps, table, strict=True):
         if not np.isfinite(row).all():
             raise NcenetError(
@@ -102,5 +123,6 @@ def _report(
 def _validate(context: Context, learner: Learner, images: ImageSet) -> float:
     labels = images.labels
     assert labels is not None
-    features = context.encode(learner.method, images, np.arange(len(images)), "Validating")
+    with learner.backend.whole():
+        features = context.encode(learner.method, images, np.arange(len(images)), "Validating")
     return distributed.on_first_rank(lambda: validation_accuracy(features, labels))

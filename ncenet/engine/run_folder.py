@@ -13,12 +13,12 @@ from pydantic import BaseModel
 import ncenet
 from ncenet.config import Config, differences
 from ncenet.errors import NcenetError, brief
-from ncenet.files import occupied, publish
+from ncenet.files import occupied, publish, unpublished
 
 FORMAT = 1
 LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
-# These change no result. The weights' path is free too, because their checksum is compared.
-FREE_KEYS = {"cache.budget_gb", "checkpoint_seconds", "backbone.weights"}
+# These change no result beyond rounding. The weights' path is free too, because their checksum is compared.
+FREE_KEYS = {"cache.budget_gb", "checkpoint_seconds", "chunk_size", "backbone.weights"}
 Results = dict[str, Any]
 
 
@@ -93,6 +93,18 @@ class RunFolder:
         record = old.model_copy(update={"config": new.config, "data": new.data}) if old else new
         publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
         publish(self.path / "config.yaml", yaml.safe_dump(record.config.model_dump(), sort_keys=False).encode())
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Delete the checkpoints of trained sessions, whole or half-written. The caller holds the folder's lock."""
+        for checkpoint in map(self.checkpoint, self.trained()):
+            checkpoint.unlink(missing_ok=True)
+            unpublished(checkpoint).unlink(missing_ok=True)
+
+    def trained(self) -> list[int]:
+        """The sessions that have a model."""
+        names = (model.parent.name for model in self.path.glob("sessions/*/model.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def add_result(self, entry: dict[str, Any]) -> None:
         results = self.results()

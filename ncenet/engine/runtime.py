@@ -2,16 +2,21 @@
 
 import os
 from dataclasses import dataclass
+from datetime import timedelta
+from importlib.util import find_spec
 
 import torch
-from accelerate import Accelerator, PartialState
+from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.state import AcceleratorState
 from accelerate.utils import parse_flag_from_env
 
+from ncenet import launcher
 from ncenet.config.schema import Precision
 from ncenet.errors import NcenetError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# For a rank that is alive but stuck. It must outlast the first rank's k-means; the watch finds dead ranks much sooner.
+COLLECTIVE_TIMEOUT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -25,24 +30,54 @@ class Runtime:
 
     @property
     def hardware(self) -> str:
+        device = f"{torch.cpu.get_capabilities().get('cpu_name', 'CPU')}, {torch.get_num_threads()} threads"
         if self.device.type == "cuda":
-            return torch.cuda.get_device_name(self.device)
-        return f"{torch.cpu.get_capabilities().get('cpu_name', 'CPU')}, {torch.get_num_threads()} threads"
+            device = torch.cuda.get_device_name(self.device)
+        ranks, zero = self.accelerator.num_processes, self.accelerator.state.deepspeed_plugin
+        if zero:
+            return f"{ranks} x {device}, ZeRO-{zero.zero_stage}{' with offload' * zero.hf_ds_config.is_offload()}"
+        return f"{ranks} x {device}, DDP" if ranks > 1 else device
+
+    def autocast(self) -> torch.autocast:
+        """Uncached: chunks that shared one half-precision copy of a weight would add up its gradient in that type."""
+        half = None if self.precision == "fp32" else DTYPES[self.precision]
+        return torch.autocast(self.device.type, half, enabled=half is not None, cache_enabled=False)
 
 
 def start_runtime(precision: Precision) -> Runtime:
-    """Join the launcher's processes, refusing the launches that would quietly train something else."""
-    if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED") or parse_flag_from_env("ACCELERATE_USE_FSDP"):
-        raise NcenetError("DeepSpeed and FSDP launches are not supported. Launch with plain data parallelism.")
-    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "1") != "1":
-        raise NcenetError("Gradient accumulation would change the neighbours and negatives. Set batch_size instead.")
+    accelerator = join()
+    return Runtime(accelerator, choose_precision(precision, accelerator.device))
+
+
+def join() -> Accelerator:
+    """Join the launcher's processes, refusing the launches that would quietly train something else.
+
+    Accelerate is told of no mixed precision, because each back end would apply it in a way of its own.
+    """
+    if parse_flag_from_env("ACCELERATE_USE_FSDP") or parse_flag_from_env("ACCELERATE_USE_MEGATRON_LM"):
+        raise NcenetError("FSDP and Megatron launches are not supported. Use DDP or DeepSpeed ZeRO.")
+    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "1") not in ("1", "auto"):
+        raise NcenetError(
+            "The launcher's gradient accumulation would change the neighbours and negatives. "
+            "Remove it: set batch_size to the whole batch, and chunk_size to what fits in memory."
+        )
     cpu = parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.cuda.is_available()
-    state = PartialState(cpu=cpu)
-    if state.num_processes != int(os.environ.get("WORLD_SIZE", state.num_processes)):
-        raise NcenetError(f"The launcher's {os.environ['WORLD_SIZE']} processes did not join into one group.")
-    precision = choose_precision(precision, state.device)
-    AcceleratorState._reset_state()  # It is global, and would hold an earlier run's precision.
-    return Runtime(Accelerator(cpu=cpu, mixed_precision="no" if precision == "fp32" else precision), precision)
+    plugin, group = None, InitProcessGroupKwargs("gloo" if cpu else None, timeout=COLLECTIVE_TIMEOUT)
+    if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
+        if not find_spec("deepspeed") or "LOCAL_RANK" not in os.environ or (cpu and torch.cuda.is_available()):
+            raise NcenetError(
+                "DeepSpeed needs ncenet's [deepspeed] extra and `accelerate launch`, and uses every GPU that it sees."
+            )
+        from ncenet.engine import zero
+
+        os.environ.pop("ACCELERATE_USE_CPU", None)  # Told of a CPU, Accelerate runs plain DDP instead.
+        plugin, cpu = zero.plugin(), False
+    several = "LOCAL_RANK" in os.environ or launcher.processes() > 1
+    state = PartialState(cpu, **(group.to_kwargs() if several else {}))
+    if "WORLD_SIZE" in os.environ and state.num_processes != launcher.processes():
+        raise NcenetError(f"The launcher's {launcher.processes()} processes did not join into one group.")
+    AcceleratorState._reset_state()  # It is global, and may hold the calling program's settings.
+    return Accelerator(cpu=cpu, mixed_precision="no", dynamo_backend="no", deepspeed_plugin=plugin)
 
 
 def choose_precision(asked: Precision, device: torch.device) -> Precision:
@@ -51,16 +86,16 @@ def choose_precision(asked: Precision, device: torch.device) -> Precision:
         fastest: Precision = "bf16" if _has_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
         halves: dict[str | None, Precision] = {"bf16": "bf16", "fp16": "fp16"}
         asked = halves.get(os.environ.get("ACCELERATE_MIXED_PRECISION"), fastest)
-    if not runs_on(asked, device):
+    if device.type == "cuda" and not suits(asked, device):
         raise NcenetError(
-            f"precision={asked} does not run on this {'GPU' if device.type == 'cuda' else 'CPU'}. "
+            f"precision={asked} does not run on this GPU. "
             "A run that has started needs hardware that has its precision. A new one can use precision=auto."
         )
     return asked
 
 
-def runs_on(precision: Precision, device: torch.device) -> bool:
-    """A CPU without bfloat16 emulates it, slowly."""
+def suits(precision: Precision, device: torch.device) -> bool:
+    """A CPU emulates what it lacks: bfloat16 slowly, and float16 very slowly."""
     if device.type == "cuda":
         return precision != "bf16" or _has_bf16(device)
     return precision != "fp16"

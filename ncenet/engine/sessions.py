@@ -4,14 +4,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ncenet import distributed
-from ncenet.config import Config
+from ncenet.config import Config, differences
 from ncenet.data.manifest import Manifest, session_split
 from ncenet.data.shards import ImageSet
-from ncenet.engine.context import open_context
+from ncenet.engine.context import Context, open_context
 from ncenet.engine.loop import train_session
-from ncenet.engine.run_folder import Record, Results, RunFolder, installed_versions
-from ncenet.engine.runtime import runs_on, start_runtime
+from ncenet.engine.run_folder import FREE_KEYS, Record, Results, RunFolder, installed_versions
+from ncenet.engine.runtime import join, suits
 from ncenet.engine.scoring import score_session
+from ncenet.errors import NcenetError
 from ncenet.files import exclusive
 from ncenet.progress import note
 
@@ -19,7 +20,7 @@ from ncenet.progress import note
 def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, sessions: list[int]) -> None:
     with open_context(config) as context, ExitStack() as held:
         # Every shard is checked before any work. Those of trained sessions are not opened, and may be gone.
-        untrained = [session for session in sessions if not run.model(session).exists()]
+        untrained = sorted(set(sessions) - set(distributed.on_first_rank(run.trained)))
         images = {session: ImageSet(data, manifest.splits[session_split(session)]) for session in untrained}
         validation = ImageSet(data, manifest.splits["validation"]) if 0 in untrained else None
         test = ImageSet(data, manifest.splits["test"])
@@ -32,14 +33,16 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
             versions=installed_versions(),
         )
 
-        def claim() -> None:
+        def claim() -> list[int]:
             held.enter_context(exclusive(run.path))
             run.claim(record)
+            return run.trained()
 
-        distributed.on_first_rank(claim)
+        _check_unanimous(context, manifest)
+        trained = distributed.on_first_rank(claim)
         note(f"Running in {context.runtime.precision} on {record.hardware}.")
         for session in sessions:
-            if not run.model(session).exists():
+            if session not in trained:
                 train_session(context, run, session, images.pop(session), None if session else validation)
             scores = score_session(context, run, manifest, test, session, config.seed, record=True)["kmeans"]
             figures = [
@@ -50,11 +53,23 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
 
 def rescore_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, seed: int) -> Results:
     test = ImageSet(data, manifest.splits["test"])
-    sessions = [session for session in range(len(manifest.sessions)) if run.model(session).exists()]
-    if not runs_on(config.precision, start_runtime("fp32").device):
-        note(f"The run's {config.precision} does not run here. Scoring in fp32, which may differ a little.")
+    sessions = [session for session in distributed.on_first_rank(run.trained) if session < len(manifest.sessions)]
+    if not suits(config.precision, join().device):
+        note(f"The run's {config.precision} does not suit this hardware. Scoring in fp32, which may differ a little.")
         config = config.model_copy(update={"precision": "fp32"})
     with open_context(config) as context:
-        run.check_backbone(context.backbone.weights_checksum)
+        _check_unanimous(context, manifest)
+        distributed.on_first_rank(lambda: run.check_backbone(context.backbone.weights_checksum))
         entries = [score_session(context, run, manifest, test, session, seed, record=False) for session in sessions]
-    return run.results() | {"sessions": entries}
+    return distributed.on_first_rank(run.results) | {"sessions": entries}
+
+
+def _check_unanimous(context: Context, manifest: Manifest) -> None:
+    """Each machine has its own command line and its own copies of files."""
+    views = distributed.everyone((context.config, manifest.checksum, context.backbone.weights_checksum))
+    for rank, (config, data, weights) in enumerate(views):
+        changes = differences(views[0][0], config)
+        other = [f"{key}={new}, not {old}" for key, (old, new) in changes.items() if key not in FREE_KEYS]
+        other += ["other data"] * (data != views[0][1]) + ["other pretrained weights"] * (weights != views[0][2])
+        if other:
+            raise NcenetError(f"Rank {rank} differs from rank 0: it has {'; '.join(other)}.")

@@ -1,7 +1,7 @@
 """What the training loop knows about a method."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -22,10 +22,14 @@ class Method(nn.Module):
     def begin(self, session: int) -> None:
         """Called once the last session's weights are loaded."""
 
-    def forward(self, tokens: Tensor, labels: Tensor | None, rows: Rows) -> dict[str, Tensor]:
+    def encode(self, tokens: Tensor) -> Sequence[Tensor]:
+        """From [views, tokens, width] to one or more [views, ...]. A large batch passes through here in chunks."""
+        return [self.tail(tokens)]
+
+    def forward(self, features: Sequence[Tensor], labels: Tensor | None, rows: Rows) -> dict[str, Tensor]:
         """Named losses, of which "total" is minimised.
 
-        `tokens` is [2 * own images, tokens, width]: first views, then second views. Only session 0 has `labels`.
+        `features` are what `encode` gave, as [2 views, own images, ...]. Only session 0 has `labels`.
         """
         raise NotImplementedError
 

@@ -1,6 +1,7 @@
 """NCENet (Wang, Wang, Zhao and Qian, arXiv 2412.05573)."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,17 +20,20 @@ class NCENet(Method):
     def __init__(self, config: Config, backbone: Backbone) -> None:
         super().__init__(config, backbone)
         self.head = ProjectionHead(backbone.token_shape[-1], config.head)
-        self.teacher: nn.ModuleList | None = None
+        self.teacher = nn.ModuleDict()
 
     def begin(self, session: int) -> None:
         if session > 0:
-            self.teacher = copy.deepcopy(nn.ModuleList([self.tail, self.head])).requires_grad_(False)
+            self.teacher = copy.deepcopy(nn.ModuleDict({"tail": self.tail, "head": self.head})).requires_grad_(False)
 
-    def forward(self, tokens: Tensor, labels: Tensor | None, rows: Rows) -> dict[str, Tensor]:
-        models = [(self.tail, self.head)] if self.teacher is None else [(self.tail, self.head), tuple(self.teacher)]
-        student, *teacher = (head(tail(tokens).unflatten(0, (2, -1))) for tail, head in models)
-        with torch.autocast(tokens.device.type, enabled=False):
-            return self._incremental(student, teacher[0], rows) if labels is None else self._base(student, labels, rows)
+    def encode(self, tokens: Tensor) -> Sequence[Tensor]:
+        return [self.tail(tokens), self.teacher["tail"](tokens)] if self.teacher else [self.tail(tokens)]
+
+    def forward(self, features: Sequence[Tensor], labels: Tensor | None, rows: Rows) -> dict[str, Tensor]:
+        z = self.head(features[0])
+        old = [self.teacher["head"](feature) for feature in features[1:]]
+        with torch.autocast(features[0].device.type, enabled=False):
+            return self._incremental(z, old[0], rows) if labels is None else self._base(z, labels, rows)
 
     def _base(self, z: Projected, labels: Tensor, rows: Rows) -> dict[str, Tensor]:
         beta, temperature = self.config.base.supervised_weight, self.config.base.temperature

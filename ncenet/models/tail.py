@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]  # What a model passes a block beside the tokens, such as rotations.
+FOLDED_FOOTPRINT, BLOCK_FOOTPRINT = 4, 32
 
 
 class Tail(nn.Module):
@@ -29,6 +30,11 @@ class Tail(nn.Module):
             args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(tokens.device), call)  # noqa: B023
             tokens = block(_widen(tokens), *args, **kwargs)
         return self.norm(_widen(tokens[:, 0]))
+
+    def footprint(self) -> int:
+        """A bound on the memory that a view needs in a step, in multiples of its float32 tokens."""
+        blocks = list(self.blocks.values())
+        return FOLDED_FOOTPRINT + BLOCK_FOOTPRINT * (len(blocks) - any(map(folds, blocks[-1:])))
 
 
 def _widen(tokens: Tensor) -> Tensor:

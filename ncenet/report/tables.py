@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from ncenet.progress import first_rank
 
 if TYPE_CHECKING:
+    from ncenet.benchmark.memory import Peak
     from ncenet.benchmark.step import Comparison
     from ncenet.data.cache import StoreSummary
     from ncenet.data.manifest import Manifest
@@ -74,6 +75,15 @@ def show_benchmark(comparison: "Comparison") -> None:
             for (name, precision), (steps, seconds) in comparison.timings.items()
         ),
     )
+
+
+def show_memory(peak: "Peak") -> None:
+    config = peak.config
+    show(
+        f"Training {config.backbone.name} at {config.backbone.image_size} px, batch {config.batch_size}, "
+        f"in {config.precision} with no token cache, on {peak.hardware}"
+    )
+    show(f"Peak tensor memory: {peak.bytes / 1e9:.3f} GB")
 
 
 def _percent(value: float | None) -> str:

@@ -54,7 +54,8 @@ def test_steps_are_sgd_with_momentum_and_a_cosine(data, tiny):
             learner.step(step)
             batch = epoch_order(16, 0, 1, step // 2).reshape(2, 8)[step % 2]
             tokens = context.feed.tokens(images, training_views(images.digests, batch, 2, 0, 1, step // 2))
-            gradients = torch.autograd.grad(plain(tokens, None, Rows(8))["total"], list(plain.weights().values()))
+            loss = plain([part.unflatten(0, (2, 8)) for part in plain.encode(tokens)], None, Rows.even(8))["total"]
+            gradients = torch.autograd.grad(loss, list(plain.weights().values()))
             for (name, weight), gradient in zip(plain.weights().items(), gradients, strict=True):
                 velocity[name] = 0.9 * velocity[name] + gradient + 0.1 * weight.data
                 weight.data -= 0.005 * math.cos(math.pi * step / 12) ** 2 * velocity[name]

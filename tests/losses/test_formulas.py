@@ -38,7 +38,7 @@ def test_equations_1_and_2(count):
     views = range(2 * count)
     supervised = fmean(fmean(term(i, q) for q in views if q != i and classes[q] == classes[i]) for i in views)
     info_nce = fmean(term(i, (i + count) % (2 * count)) for i in views)
-    actual = [loss.item() for loss in contrastive_losses(z, z, labels, 0.1, Rows(count))]
+    actual = [loss.item() for loss in contrastive_losses(z, z, labels, 0.1, Rows.even(count))]
     assert actual == pytest.approx([supervised, info_nce], abs=1e-12)
 
 
@@ -49,7 +49,7 @@ def test_equations_5_to_7(count):
         mu = [[fmean(column) for column in zip(*near, strict=True)] for near in neighbours]
         for a, b in zip(one, other, strict=True):
             terms.append(-sum(probability(a, m, mu, 0.07) * math.log(probability(b, m, mu, 1)) for m in mu))
-    assert ncrl_loss(z, z, 3, 0.07, Rows(count)).item() == pytest.approx(fmean(terms), abs=1e-12)
+    assert ncrl_loss(z, z, 3, 0.07, Rows.even(count)).item() == pytest.approx(fmean(terms), abs=1e-12)
 
 
 def test_equations_8_to_10(count):
@@ -60,4 +60,4 @@ def test_equations_8_to_10(count):
                 -math.log(probability(new[j], old[j], old, 0.04)),
                 -math.log(probability(old[j], new[j], new, 0.04)),
             ]
-    assert bckd_loss(student, teacher, 0.04, Rows(count)).item() == pytest.approx(fmean(terms), abs=1e-12)
+    assert bckd_loss(student, teacher, 0.04, Rows.even(count)).item() == pytest.approx(fmean(terms), abs=1e-12)

@@ -1,6 +1,7 @@
 """The fast path against two whole timm models with full-width features, in float64."""
 
 import copy
+from functools import partial
 
 import pytest
 import timm
@@ -9,6 +10,8 @@ import torch
 from ncenet.benchmark.literal import LiteralModel, incremental_loss
 from ncenet.config import load_config
 from ncenet.distributed import Rows
+from ncenet.engine.objective import Batch, Objective
+from ncenet.engine.runtime import start_runtime
 from ncenet.methods.ncenet import NCENet
 from ncenet.models.backbone import create_vit, split_vit
 from tests.support import randomise
@@ -38,7 +41,7 @@ def trained(literal):
     }
 
 
-def assert_exact(vit, config, session):
+def assert_exact(vit, config, session, chunk=2 * COUNT):
     size = config.backbone.image_size
     images = torch.randn(2 * COUNT, 3, size, size, dtype=torch.float64)
     teacher = LiteralModel(copy.deepcopy(vit), config).double()
@@ -54,7 +57,9 @@ def assert_exact(vit, config, session):
     method.load_weights(trained(teacher))
     method.begin(session)
     method.load_weights(trained(student))
-    actual = method(backbone.trunk(images), None if session else LABELS, Rows(COUNT))["total"]
+    chunks = [partial(backbone.trunk, part) for part in images.split(chunk)]
+    actual = Objective(method, start_runtime("fp32"))(Batch(chunks, None if session else LABELS, Rows.even(COUNT)))
+    actual = actual["total"]
     actual.backward()
 
     assert abs(actual.item() - expected.item()) < 1e-9
@@ -88,8 +93,9 @@ def test_the_paper_recipe(session):
     ],
 )
 @pytest.mark.parametrize("session", [0, 1])
-def test_other_models_and_cuts(name, options, blocks, width, session):
+@pytest.mark.parametrize("chunk", [2 * COUNT, 4])
+def test_other_models_cuts_and_chunks(name, options, blocks, width, session, chunk):
     torch.manual_seed(0)
     settings = {"backbone.image_size": 48, "backbone.trained_blocks": blocks, "head.hidden": 32, "head.width": width}
     vit = timm.create_model(name, img_size=48, num_classes=0, **options)
-    assert_exact(randomise(vit).double().eval().requires_grad_(False), load_config("paper", settings), session)
+    assert_exact(randomise(vit).double().eval().requires_grad_(False), load_config("paper", settings), session, chunk)

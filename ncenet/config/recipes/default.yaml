@@ -3,6 +3,7 @@ method: ncenet
 seed: 0
 precision: auto
 batch_size: 128
+chunk_size: 0
 checkpoint_seconds: 60
 backbone:
   name: vit_base_patch14_dinov2.lvd142m

@@ -1,0 +1,10 @@
+# DeepSpeed ZeRO-3 on every GPU of this machine: between steps, the trained weights are divided too.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_processes: auto
+main_process_port: 0
+same_network: true
+deepspeed_config:
+  zero_stage: 3
+  offload_optimizer_device: none  # or cpu
+  deepspeed_multinode_launcher: standard

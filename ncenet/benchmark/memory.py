@@ -1,0 +1,61 @@
+"""Peak tensor memory of real training: loading, both kinds of session, validation and checkpoints."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from ncenet.benchmark.images import random_images
+from ncenet.config import Config
+from ncenet.engine.context import open_context
+from ncenet.engine.loop import train_session
+from ncenet.engine.run_folder import RunFolder
+from ncenet.engine.runtime import start_runtime
+from ncenet.models.trunk import chunk_size
+
+
+class Peak(NamedTuple):
+    config: Config
+    hardware: str
+    bytes: int
+
+
+def measure_memory(config: Config) -> Peak:
+    """With random weights and images. One step of each kind is enough: momentum exists before the first."""
+    runtime = start_runtime(config.precision)
+    stages = {name: getattr(config, name).model_copy(update={"epochs": 1}) for name in ("base", "incremental")}
+    config = config.model_copy(update={"precision": runtime.precision, "checkpoint_seconds": 0, **stages})
+
+    def train() -> None:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            random_images(config.batch_size, labelled=True) as labelled,
+            random_images(config.batch_size) as unlabelled,
+            open_context(config, pretrained=False) as context,
+        ):
+            # The question is what a card needs, and a CPU's own trunk passes are much smaller than a card's.
+            context.feed.pass_size = chunk_size(context.backbone.token_shape, torch.device("cuda"))
+            train_session(context, RunFolder(Path(folder)), 0, labelled, labelled)
+            train_session(context, RunFolder(Path(folder)), 1, unlabelled, None)
+
+    return Peak(config, runtime.hardware, peak_bytes(train, runtime.device))
+
+
+def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
+    """The most that `work` holds at once from torch's allocator for `device`, temporaries included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        work()
+        return torch.cuda.max_memory_allocated(device)
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as profiler:
+        work()
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(f"{folder}/trace.json")
+        events = json.loads(Path(folder, "trace.json").read_bytes())["traceEvents"]
+    changes = sorted((event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]")
+    return max(accumulate(size for _, size in changes))

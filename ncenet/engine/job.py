@@ -1,0 +1,43 @@
+"""The span in which a launch's processes work as one. A single process needs nothing here, and imports no torch."""
+
+import atexit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from ncenet import launcher
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def job() -> Iterator[None]:
+    """Join the other processes. If any of them fails or dies in here, all stop."""
+    launcher.refuse_lone_process()
+    if launcher.processes() == 1:
+        yield
+        return
+
+    from torch.distributed import destroy_process_group
+
+    from ncenet.engine.watch import Watch
+
+    with Watch():
+        from ncenet.distributed import barrier
+        from ncenet.engine.runtime import join
+
+        atexit.unregister(destroy_process_group)  # After a failure it could wait for ever.
+        join()
+        yield
+        barrier()
+    atexit.register(destroy_process_group)
+
+
+def once(work: Callable[[], Result]) -> Result:
+    """`distributed.on_first_rank`, for code that runs before torch is needed."""
+    if launcher.processes() == 1:
+        return work()
+
+    from ncenet.distributed import on_first_rank
+
+    return on_first_rank(work)

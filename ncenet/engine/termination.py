@@ -1,0 +1,52 @@
+"""SIGTERM. Where there is unsaved training it is put off until all ranks can stop together; elsewhere it just kills."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ncenet import distributed
+
+_received = False
+
+
+class Terminated(SystemExit):
+    """Ends the process with the status that a shell reports for SIGTERM."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+    def __str__(self) -> str:
+        return "It received SIGTERM."
+
+
+@contextmanager
+def noted() -> Iterator[None]:
+    """Only take note of SIGTERM in here. A program's own handler is left in charge."""
+    global _received
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, _note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _received = False
+
+
+def check() -> None:
+    """Raise on every rank if any has noted SIGTERM. All ranks call this together."""
+    if distributed.largest(_received)[0]:
+        raise Terminated
+
+
+def check_alone() -> None:
+    """For places that ranks do not reach together. A single process can stop there too."""
+    if distributed.world_size() == 1:
+        check()
+
+
+def _note(*_: object) -> None:
+    global _received
+    _received = True
