@@ -49,6 +49,11 @@ def words(settings):
     return [f"{key}={value}" for key, value in settings.items()]
 
 
+def environment(changes):
+    """This process's environment with `changes`. None removes a variable."""
+    return {key: str(value) for key, value in (os.environ | (changes or {})).items() if value is not None}
+
+
 def command(program, *arguments, env=None, file_limit=None, cwd=ROOT):
     """Run an installed program. `file_limit` makes the kernel refuse to grow any file past that size."""
 
@@ -60,7 +65,7 @@ def command(program, *arguments, env=None, file_limit=None, cwd=ROOT):
         capture_output=True,
         text=True,
         cwd=cwd,
-        env=os.environ | (env or {}),
+        env=environment(env),
         preexec_fn=limit if file_limit else None,
         timeout=300,
         check=False,

@@ -1,23 +1,88 @@
+"""`make test-gpu`. Each test skips without the GPUs that it needs."""
+
 import json
+import re
+import signal
 
 import pytest
 
 from tests import GPUS
-from tests.support import command, words
+from tests.launch.jobs import launch
+from tests.support import assert_same_weights, command, words
+
+WITH_GPUS = {"CUDA_VISIBLE_DEVICES": GPUS, "NVIDIA_TF32_OVERRIDE": "0"}
 
 
 @pytest.fixture(scope="module")
-def with_gpu():
-    env = {"CUDA_VISIBLE_DEVICES": GPUS}
-    if command("python", "-c", "import torch; assert torch.cuda.is_available()", env=env).returncode:
+def gpus():
+    count = int(command("python", "-c", "import torch; print(torch.cuda.device_count())", env=WITH_GPUS).stdout)
+    if not count:
         pytest.skip("needs a GPU")
-    return env
+    return count
 
 
-@pytest.mark.parametrize(("precision", "views"), [("fp32", 2), ("fp16", 0), ("fp16", 2), ("auto", 2)])
-def test_a_whole_run(with_gpu, data, tiny, tmp_path, precision, views):
-    settings = words(tiny | {"precision": precision, "cache.views": views})
-    process = command("ncenet", "train", "--data", data, "--run", tmp_path / "run", *settings, env=with_gpu)
+@pytest.fixture(scope="module")
+def fresh(tiny):
+    """Without the cache, whose float16 would magnify the last bit of a GPU's sums."""
+    return tiny | {"cache.views": 0}
+
+
+@pytest.fixture(scope="module")
+def one_gpu(gpus, data, fresh, tmp_path_factory):
+    run = tmp_path_factory.mktemp("gpu") / "run"
+    launch("one_gpu", data, run, fresh, env=WITH_GPUS)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("config", "precision", "views"),
+    [
+        ("one_gpu", "fp32", 2),
+        ("one_gpu", "auto", 2),
+        ("rtx_2080_ti", "auto", 0),
+        ("multi_gpu", "fp16", 2),
+        ("zero2 --offload_optimizer_device cpu", "fp16", 2),
+        ("zero3", "auto", 0),
+    ],
+)
+def test_a_whole_run(gpus, data, tiny, tmp_path, config, precision, views):
+    run = tmp_path / "run"
+    launch(config, data, run, tiny | {"precision": precision, "cache.views": views}, env=WITH_GPUS)
+    assert "threads" not in json.loads((run / "run.json").read_text())["hardware"]
+    assert json.loads((run / "results.json").read_text())["sessions"][2]["kmeans"]["all"] > 60
+
+
+@pytest.mark.parametrize("config", ["multi_gpu", "zero1", "zero2", "zero3", "zero3 --offload_optimizer_device cpu"])
+def test_all_gpus_in_chunks_give_the_weights_of_one(one_gpu, data, fresh, tmp_path, config):
+    launch(config, data, tmp_path / "run", fresh | {"chunk_size": 1}, env=WITH_GPUS)
+    assert_same_weights(tmp_path / "run", one_gpu, 1e-5)
+
+
+def test_sigterm_under_zero_resumes_on_one_gpu(one_gpu, data, fresh, tmp_path):
+    probe = {"signal": {"number": signal.SIGTERM, "count": 3}}
+    assert "saved step" in launch("zero2", data, tmp_path / "run", fresh, probe=probe, env=WITH_GPUS, status=1)
+    launch("one_gpu", data, tmp_path / "run", fresh, env=WITH_GPUS)
+    assert_same_weights(tmp_path / "run", one_gpu, 1e-5)
+
+
+def test_a_dead_rank_does_not_leave_nccl_waiting(gpus, data, tiny, tmp_path):
+    if gpus < 2:
+        pytest.skip("needs two GPUs")
+    probe = {"signal": {"number": signal.SIGKILL, "count": 3, "rank": 1}}
+    env = WITH_GPUS | {"NCENET_TIMEOUT": 5}
+    assert "died or stopped" in launch("multi_gpu", data, tmp_path / "run", tiny, probe=probe, env=env, status=1)
+
+
+def test_the_paper_recipe_as_on_a_2080_ti(gpus):
+    """In float16, without flash or cuDNN attention, and with an allocator that is refused more than 11 GB."""
+    script = """
+import torch
+torch.backends.cuda.enable_flash_sdp(False)
+torch.backends.cuda.enable_cudnn_sdp(False)
+torch.cuda.set_per_process_memory_fraction(min(1.0, 11e9 / torch.cuda.get_device_properties(0).total_memory))
+from ncenet.cli import main
+main("benchmark", "--memory")
+"""
+    process = command("python", "-c", script, *words({"precision": "fp16"}), env=WITH_GPUS)
     assert process.returncode == 0, process.stderr
-    assert "threads" not in json.loads((tmp_path / "run/run.json").read_text())["hardware"]
-    assert json.loads((tmp_path / "run/results.json").read_text())["sessions"][2]["kmeans"]["all"] > 60
+    assert 0.3 < float(re.search(r"memory: ([\d.]+) GB", process.stdout)[1]) < 6

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import ncenet
-from tests.support import ROOT, snapshot
+from tests.support import ROOT, assert_same_weights, snapshot
 
 
 def write_backbone(path):
@@ -33,3 +33,15 @@ def test_format_1_is_scored_and_continued(tmp_path, monkeypatch):
     sessions = ncenet.train("data", "run", "run/config.yaml", {"backbone.weights": "vit.safetensors"})["sessions"]
     assert (sessions[0], len(sessions)) == (stored[0], 2)
     assert snapshot(folder / "run/sessions/0") == base
+
+
+def test_a_format_1_checkpoint_is_resumed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "copy"))
+    write_backbone("vit.safetensors")
+    session = shutil.copytree("run", tmp_path / "resumed") / "sessions/1"
+    session.mkdir()
+    shutil.copy(ROOT / "tests/released/format-1-session-1-checkpoint.safetensors", session / "checkpoint.safetensors")
+    for run in ("run", tmp_path / "resumed"):
+        ncenet.train("data", run, "run/config.yaml", {"backbone.weights": "vit.safetensors"})
+    assert "Resuming session 1 at step 1 of 2" in capsys.readouterr().err
+    assert_same_weights("run", tmp_path / "resumed", 1e-6)

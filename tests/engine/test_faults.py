@@ -1,6 +1,7 @@
 """Whatever goes wrong, there is one clear message and the same command finishes the run."""
 
 import shutil
+import signal
 import subprocess
 import time
 
@@ -11,8 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ncenet
 from ncenet import NcenetError
+from ncenet.engine import loop
+from ncenet.engine.checkpoints import load_checkpoint
 from ncenet.engine.learner import Learner
-from ncenet.engine.runtime import choose_precision, start_runtime
+from ncenet.engine.runtime import choose_precision
 from ncenet.files import exclusive
 from tests.support import BIN, assert_same_weights, command, protocol_file, saved_weights, snapshot, words
 
@@ -41,8 +44,41 @@ def test_a_killed_run_ends_with_the_same_weights(data, tiny, tmp_path):
     assert [event.step for event in losses] == list(range(1, 41))
 
 
+@pytest.mark.parametrize(("stop", "again"), [("step", 12), ("trunk", 12), ("validation", 10)])
+def test_sigterm_saves_and_no_step_is_repeated(data, tiny, tmp_path, monkeypatch, stop, again):
+    """One process stops inside a step's trunk pass or inside validation, without waiting for their end."""
+    settings, taken, step, validate = tiny | {"cache.views": 0}, [], Learner.step, loop._validate
+    calm = ncenet.train(data, tmp_path / "calm", overrides=settings, last_session=0)
+
+    def stepping(learner, number):
+        if (stop, number) == ("trunk", 12):
+            signal.raise_signal(signal.SIGTERM)
+        losses = step(learner, number)
+        if (stop, number) == ("step", 11):
+            signal.raise_signal(signal.SIGTERM)
+        taken.append(number)
+        return losses
+
+    def validating(*arguments):
+        if stop == "validation" and len(taken) == 10:
+            signal.raise_signal(signal.SIGTERM)
+        return validate(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+        patch.setattr(Learner, "step", stepping)
+        patch.setattr(loop, "_validate", validating)
+        ncenet.train(data, tmp_path / "run", overrides=settings, last_session=0)
+    assert (ended.value.code, signal.getsignal(signal.SIGTERM)) == (143, signal.SIG_DFL)
+    assert load_checkpoint(tmp_path / "run/sessions/0/checkpoint.safetensors").step == len(taken) == again
+    assert ncenet.train(data, tmp_path / "run", overrides=settings, last_session=0) == calm
+    assert_same_weights(tmp_path / "run", tmp_path / "calm")
+    scores = EventAccumulator(str(tmp_path / "run/tensorboard/session-0")).Reload().Scalars("validation/accuracy")
+    assert [event.step for event in scores] == [5, 10, 15]
+
+
 def test_resuming_repeats_no_saved_step(reference, data, tiny, tmp_path, monkeypatch):
     taken, step = [], Learner.step
+    monkeypatch.setattr(loop, "STRIDE_SECONDS", 1000)
 
     def interrupted_once(learner, number):
         taken.append(number)
@@ -138,13 +174,6 @@ def test_damaged_or_newer_run_folders(reference, tmp_path):
         ncenet.evaluate(run)
 
 
-@pytest.mark.parametrize("variable", ["ACCELERATE_GRADIENT_ACCUMULATION_STEPS=4", "ACCELERATE_USE_DEEPSPEED=true"])
-def test_launches_that_would_train_something_else(monkeypatch, variable):
-    monkeypatch.setenv(*variable.split("="))
-    with pytest.raises(NcenetError, match=r"accumulation|DeepSpeed"):
-        start_runtime("fp32")
-
-
 def test_precision_follows_the_hardware(monkeypatch):
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
     for native in (False, True):
@@ -156,8 +185,9 @@ def test_precision_follows_the_hardware(monkeypatch):
         assert (choose_precision("auto", cpu), choose_precision("auto", gpu)) == expected
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp16")
     assert (choose_precision("auto", gpu), choose_precision("fp32", gpu)) == ("fp16", "fp32")
-    with pytest.raises(NcenetError, match="does not run on this CPU"):
-        choose_precision("fp16", cpu)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
+    with pytest.raises(NcenetError, match="does not run on this GPU"):
+        choose_precision("bf16", gpu)
 
 
 def test_a_run_from_another_machine_can_be_scored(reference, tiny, tmp_path):

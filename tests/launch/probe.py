@@ -1,0 +1,78 @@
+"""`train/incremental.py` with instruments attached, chosen by the JSON in $PROBE.
+
+log      A folder in which each rank lists the views that it put through the trunk, and the tensors that it gathered.
+drop     Let the gather drop the gradients that other ranks owe to this one's rows.
+signal   Send signal `number` from `rank` to `target` (rank, launcher or job), `delay` seconds into call `count` of
+         `phase` (fill, step or save).
+"""
+
+import itertools
+import json
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ncenet import launcher
+from ncenet.cli import main
+
+PROBE = json.loads(os.environ["PROBE"])
+RANK = int(os.environ.get("RANK", 0))
+
+
+def before(owner, name, hook):
+    original = getattr(owner, name)
+
+    def hooked(*arguments, **options):
+        hook(*arguments)
+        return original(*arguments, **options)
+
+    setattr(owner, name, hooked)
+
+
+def log(kind, lines):
+    with Path(PROBE["log"], f"{kind}-{RANK}").open("a") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def send(number, target="rank", **_):
+    me = psutil.Process()
+    job = [me.parent(), *(other for other in me.parent().children() if other != me), me]
+    for process in {"rank": [me], "launcher": job[:1], "job": job}[target]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def attach():
+    from ncenet import distributed
+    from ncenet.data.cache import TokenStore
+    from ncenet.engine import checkpoints
+    from ncenet.engine.feed import TokenFeed, _keys
+    from ncenet.engine.learner import Learner
+
+    if "log" in PROBE:
+        before(TokenFeed, "_compute", lambda _, images, views: log("trunk", _keys(images, views)))
+        before(distributed.Rows, "gather", lambda _, rows: log("gathered", [rows.shape[2:].numel() * (rows.ndim > 2)]))
+    if PROBE.get("drop"):
+        distributed._Gather.backward = staticmethod(lambda ctx, gradient: (gradient[ctx.own], None))
+    if (order := PROBE.get("signal")) and order.get("rank", 0) == RANK:
+        calls = itertools.count(1)
+
+        def count(*_):
+            if next(calls) != order["count"]:
+                return
+            if order.get("delay"):
+                threading.Timer(order["delay"], send, kwargs=order).start()
+            else:
+                send(**order)
+
+        phases = {"fill": (TokenStore, "write"), "step": (Learner, "step"), "save": (checkpoints, "publish")}
+        before(*phases[order.get("phase", "step")], count)
+
+
+if __name__ == "__main__":
+    launcher.restore_threads()
+    attach()
+    main("train")
