@@ -3,5 +3,5 @@
 from ncenet.api import evaluate, prepare, train
 from ncenet.errors import NcenetError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["NcenetError", "evaluate", "prepare", "train"]

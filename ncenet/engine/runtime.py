@@ -35,7 +35,8 @@ class Runtime:
             device = torch.cuda.get_device_name(self.device)
         ranks, zero = self.accelerator.num_processes, self.accelerator.state.deepspeed_plugin
         if zero:
-            return f"{ranks} x {device}, ZeRO-{zero.zero_stage}{' with offload' * zero.hf_ds_config.is_offload()}"
+            offload = " with offload" if zero.get_value("zero_optimization.offload_optimizer") else ""
+            return f"{ranks} x {device}, ZeRO-{zero.zero_stage}{offload}"
         return f"{ranks} x {device}, DDP" if ranks > 1 else device
 
     def autocast(self) -> torch.autocast:

@@ -74,7 +74,8 @@ class Zero(Backend):
             yield
 
     def weights(self) -> dict[str, Tensor]:
-        return {name: utils.safe_get_full_fp32_param(weight).detach().cpu() for name, weight in self._weights.items()}
+        whole = utils.safe_get_full_fp32_param
+        return {name: whole(weight).detach().to("cpu", copy=True) for name, weight in self._weights.items()}
 
     def momentum(self) -> dict[str, Tensor]:
         return {name: utils.safe_get_full_optimizer_state(w, MOMENTUM).cpu() for name, w in self._with_momentum()}

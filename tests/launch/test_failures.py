@@ -1,4 +1,4 @@
-"""When one rank fails, all stop with the cause. Each is on a node of its own, so no launcher can end the other."""
+"""When one rank fails, all stop with the cause, also on another node, where no launcher can end them."""
 
 import shutil
 import signal
@@ -45,8 +45,8 @@ def test_a_node_that_dies(data, tiny, tmp_path, config, victim, cause):
 def test_a_rank_that_freezes(data, tiny, tmp_path):
     """Its connections stay open, so the other's collective would wait for an hour."""
     freeze = {"signal": {"number": signal.SIGSTOP, "count": 3, "rank": 1}}
-    env = {"NCENET_TIMEOUT": 5}
-    assert "died or stopped answering" in launch("two_cpus", data, tmp_path, tiny, probe=freeze, env=env, status=1)
+    output = launch("two_cpus", data, tmp_path / "run", tiny, probe=freeze, env={"NCENET_TIMEOUT": 5}, status=1)
+    assert "died or stopped answering" in output
 
 
 @pytest.mark.slow
