@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest
 
 
+@job()
 def prepare(
     source: str | Path, data: str | Path, protocol: str | Path, *, seed: int = 0, download_to: str | Path | None = None
 ) -> "Manifest":
@@ -23,7 +24,8 @@ def prepare(
     from ncenet.data.prepare import prepare
     from ncenet.data.sources import read_source
 
-    return prepare(read_source(source, _path(download_to) if download_to else None), _path(data), plan, seed)
+    downloads = _path(download_to) if download_to else None
+    return once(lambda: prepare(read_source(source, downloads), _path(data), plan, seed))
 
 
 @job()

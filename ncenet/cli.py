@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from ncenet import api, launcher
-from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError, brief
 from ncenet.report import tables
 
@@ -73,8 +72,7 @@ def demo(
 ) -> None:
     """Learn six handwritten digits with labels, then discover the other four without."""
     overrides = _overrides(settings)
-    with job():
-        tables.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
+    tables.show_manifest(api.prepare("digits", out / "data", "digits"))
     tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
     tables.show(f"The run is in {out / 'run'}. Give that folder to `tensorboard --logdir` for its curves.")
 

@@ -122,6 +122,11 @@ def barrier() -> None:
     largest(0)
 
 
+def disband() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 def everyone(value: Result) -> list[Result]:
     """Each rank's small `value`."""
     values = [value] * world_size()

@@ -69,8 +69,7 @@ def test_a_dead_rank_does_not_leave_nccl_waiting(gpus, data, tiny, tmp_path):
     if gpus < 2:
         pytest.skip("needs two GPUs")
     probe = {"signal": {"number": signal.SIGKILL, "count": 3, "rank": 1}}
-    env = WITH_GPUS | {"NCENET_TIMEOUT": 5}
-    assert "died or stopped" in launch("multi_gpu", data, tmp_path / "run", tiny, probe=probe, env=env, status=1)
+    assert "died or stopped" in launch("multi_gpu", data, tmp_path / "run", tiny, probe=probe, env=WITH_GPUS, status=1)
 
 
 def test_the_paper_recipe_as_on_a_2080_ti(gpus):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import centre_views
@@ -56,7 +57,8 @@ class Context:
     def encode(self, method: Method, images: ImageSet, indices: np.ndarray, label: str) -> np.ndarray:
         """Unit-length features of the centre crops. Each rank computes its share, and all get the whole."""
         order, rows = self.feed.divide(images, indices)
-        views, size = centre_views(indices[order[rows.own]]), min(ENCODE_VIEWS, self.chunk_views)
+        views = centre_views(indices[order[rows.own]])
+        size = min(ENCODE_VIEWS, *distributed.everyone(self.chunk_views))  # Ranks go round the loop together.
         features = torch.empty((len(views), self.backbone.token_shape[-1]), device=self.runtime.device)
         with bar(label, "images", total=len(views)) as progress:
             for start in range(0, max(rows.counts), size):

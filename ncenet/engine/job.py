@@ -18,19 +18,17 @@ def job() -> Iterator[None]:
         yield
         return
 
-    from torch.distributed import destroy_process_group
-
     from ncenet.engine.watch import Watch
 
     with Watch():
-        from ncenet.distributed import barrier
+        from ncenet.distributed import barrier, disband
         from ncenet.engine.runtime import join
 
-        atexit.unregister(destroy_process_group)  # After a failure it could wait for ever.
+        atexit.unregister(disband)  # After a failure it could wait for ever.
         join()
         yield
         barrier()
-    atexit.register(destroy_process_group)
+    atexit.register(disband)
 
 
 def once(work: Callable[[], Result]) -> Result:

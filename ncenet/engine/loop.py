@@ -88,9 +88,10 @@ def _train(
             progress.set_postfix(epoch=f"{epoch + 1}/{learner.stage.epochs}", loss=f"{loss:.3f}", refresh=False)
 
             termination.check()
-            unsaved, taken = distributed.largest(time.monotonic() - saved, time.monotonic() - started)
-            stride = int(np.clip(STRIDE_SECONDS * len(steps) / taken, 1, STRIDE_STEPS))
-            if unsaved >= context.config.checkpoint_seconds:
+            now = time.monotonic()
+            due, taken = distributed.largest(now - saved >= context.config.checkpoint_seconds, now - started)
+            stride = int(np.clip(STRIDE_SECONDS * len(steps) / max(taken, 1e-6), 1, STRIDE_STEPS))
+            if due:
                 _save(run, session, learner, state)
                 saved = time.monotonic()
 

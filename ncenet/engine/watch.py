@@ -24,14 +24,14 @@ from ncenet.errors import NcenetError, brief
 TICK = 0.25
 ROLL_CALL = 2.0  # Seconds to answer in, once some rank has seen a collective fail.
 GRACE = 2.0  # Seconds for the main thread to raise the cause itself, before the process is ended around it.
-START_UP = 4  # A rank's first heartbeat may take this many timeouts: imports are slow on a busy file system.
+START_UP = 6  # A rank's first heartbeat may take this many timeouts: imports are slow on a busy file system.
 RESUME = "Repeat the command to resume."
 _watches = itertools.count()
 
 
 def timeout() -> float:
-    """Seconds of silence after which a rank counts as dead."""
-    text = os.environ.get("NCENET_TIMEOUT") or "30"
+    """Seconds of silence after which a rank counts as dead. The default beats a launcher's SIGKILL, at 30."""
+    text = os.environ.get("NCENET_TIMEOUT") or "20"
     with suppress(ValueError):
         if 1 <= float(text) <= 86400:
             return float(text)

@@ -59,7 +59,9 @@ def test_the_comparison_fails_when_the_gather_drops_gradients(reference, data, t
 
 @pytest.mark.parametrize("config", ["multi_node", pytest.param("zero3", marks=pytest.mark.slow)])
 def test_nodes_with_their_own_folders_compute_each_view_once(reference, data, tiny, tmp_path, config):
-    for ended in two_nodes(config, tmp_path, data, tiny, probe={"log": tmp_path}):
+    """They also differ in the settings that may differ."""
+    second = {"settings": tiny | {"chunk_size": 1, "checkpoint_seconds": 0}}
+    for ended in two_nodes(config, tmp_path, data, tiny, probe={"log": tmp_path}, second=second):
         assert ended.status == 0, ended.output
     assert_same_weights(tmp_path / "run-0", reference, 1e-5)
     assert not (tmp_path / "run-1").exists()

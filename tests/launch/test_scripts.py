@@ -6,7 +6,8 @@ import os
 import psutil
 import pytest
 
-from tests.support import BIN, ROOT, assert_same_weights, command, saved_weights, words
+from tests.launch.jobs import free_port
+from tests.support import BIN, ROOT, assert_same_weights, command, protocol_file, saved_weights, words
 
 
 def test_base_then_incremental(reference, data, tiny, tmp_path):
@@ -48,3 +49,21 @@ def test_other_commands_on_two_ranks(tiny, tmp_path):
     assert scored.returncode == 0, scored.stderr
     assert "k-means accuracy" in scored.stdout
     assert scored.stdout in demo.stdout
+
+
+@pytest.mark.slow
+def test_the_python_api_under_torchrun(reference, source, tiny, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import ncenet, torch.distributed
+ncenet.prepare({str(source)!r}, "data", {str(protocol_file(tmp_path))!r})
+try:
+    ncenet.evaluate("run")
+except ncenet.NcenetError:
+    results = ncenet.train("data", "run", overrides={json.dumps(tiny, default=str)})
+assert ncenet.evaluate("run") == results
+torch.distributed.destroy_process_group()
+""")
+    process = command("torchrun", "--nproc-per-node", 2, "--master-port", free_port(), script, cwd=tmp_path)
+    assert (process.returncode, "Traceback" in process.stderr) == (0, False), process.stderr
+    assert_same_weights(tmp_path / "run", reference, 1e-5)
