@@ -41,6 +41,8 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
         _check_unanimous(context, manifest)
         trained = distributed.on_first_rank(claim)
         note(f"Running in {context.runtime.precision} on {record.hardware}.")
+        if not suits(context.runtime.precision, context.runtime.device):
+            note("No GPU is in use, and a CPU is very slow in fp16. A new run can use precision=fp32.")
         for session in sessions:
             if session not in trained:
                 train_session(context, run, session, images.pop(session), None if session else validation)
