@@ -22,17 +22,27 @@ class Terminated(SystemExit):
 
 @contextmanager
 def noted() -> Iterator[None]:
-    """Only take note of SIGTERM in here. A program's own handler is left in charge."""
+    """Only take note of SIGTERM in here. A program's own handler is left in charge.
+
+    A launcher answers one rank's death by terminating the rest, before they have said why. So on several ranks an error
+    leaves the noting on, until the watch has reported it in a block of its own.
+    """
     global _received
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+    ours = signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _note)
+    if not ours or threading.current_thread() is not threading.main_thread():
         yield
         return
     signal.signal(signal.SIGTERM, _note)
+    restore = True
     try:
         yield
+    except Exception:
+        restore = distributed.world_size() == 1
+        raise
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _received = False
+        if restore:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _received = False
 
 
 def check() -> None:

@@ -62,7 +62,6 @@ class Watch:
             thread.start()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        # A launcher that sees one of its processes end terminates the rest, which have not said why yet.
         with termination.noted():
             if error is not None:
                 self._report(error)

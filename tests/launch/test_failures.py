@@ -1,5 +1,6 @@
 """When one rank fails, all stop with the cause, also on another node, where no launcher can end them."""
 
+import re
 import shutil
 import signal
 import time
@@ -28,12 +29,19 @@ def test_a_bad_shard_on_one_node(reference, data, tiny, tmp_path):
     assert_same_weights(tmp_path / "run-0", reference, 1e-5)
 
 
+def test_a_rank_that_dies_beside_others(data, tiny, tmp_path):
+    kill = {"signal": {"number": signal.SIGKILL, "count": 3, "rank": 1}}
+    output = launch("two_cpus", data, tmp_path / "run", tiny, probe=kill, status=1)
+    assert re.search("^Error: Rank 1 on .* died", output, re.MULTILINE), output
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "victim", "cause"),
     [
         ("multi_node", 1, "died or stopped answering"),
-        pytest.param("multi_node", 0, "Lost contact with the first machine", marks=pytest.mark.slow),
-        pytest.param("zero3", 1, "died or stopped answering", marks=pytest.mark.slow),
+        ("multi_node", 0, "Lost contact with the first machine"),
+        ("zero3", 1, "died or stopped answering"),
     ],
 )
 def test_a_node_that_dies(data, tiny, tmp_path, config, victim, cause):
