@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest
 
 
-@job()
 def prepare(
     source: str | Path, data: str | Path, protocol: str | Path, *, seed: int = 0, download_to: str | Path | None = None
 ) -> "Manifest":
@@ -24,8 +23,7 @@ def prepare(
     from ncenet.data.prepare import prepare
     from ncenet.data.sources import read_source
 
-    downloads = _path(download_to) if download_to else None
-    return once(lambda: prepare(read_source(source, downloads), _path(data), plan, seed))
+    return prepare(read_source(source, _path(download_to) if download_to else None), _path(data), plan, seed)
 
 
 @job()

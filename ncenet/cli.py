@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ncenet import api, launcher
+from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError, brief
 from ncenet.report import tables
 
@@ -72,7 +73,8 @@ def demo(
 ) -> None:
     """Learn six handwritten digits with labels, then discover the other four without."""
     overrides = _overrides(settings)
-    tables.show_manifest(api.prepare("digits", out / "data", "digits"))
+    with job():
+        tables.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
     tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
     tables.show(f"The run is in {out / 'run'}. Give that folder to `tensorboard --logdir` for its curves.")
 

@@ -17,7 +17,7 @@ from ncenet.engine.context import open_context
 from ncenet.engine.loop import train_session
 from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.runtime import start_runtime
-from ncenet.models.trunk import chunk_size
+from ncenet.models.trunk import pass_size
 
 
 class Peak(NamedTuple):
@@ -40,7 +40,7 @@ def measure_memory(config: Config) -> Peak:
             open_context(config, pretrained=False) as context,
         ):
             # The question is what a card needs, and a CPU's own trunk passes are much smaller than a card's.
-            context.feed.pass_size = chunk_size(context.backbone.token_shape, torch.device("cuda"))
+            context.feed.pass_size = pass_size(context.backbone.token_shape, torch.device("cuda"))
             train_session(context, RunFolder(Path(folder)), 0, labelled, labelled)
             train_session(context, RunFolder(Path(folder)), 1, unlabelled, None)
 

@@ -21,7 +21,7 @@ from ncenet.engine import termination
 from ncenet.engine.runtime import DTYPES, Runtime
 from ncenet.errors import NcenetError
 from ncenet.models.backbone import Backbone
-from ncenet.models.trunk import chunk_size
+from ncenet.models.trunk import pass_size
 from ncenet.progress import bar
 
 FILL_ROUND_SECONDS = 10
@@ -30,7 +30,7 @@ FILL_ROUND_SECONDS = 10
 class TokenFeed:
     def __init__(self, backbone: Backbone, config: Config, runtime: Runtime) -> None:
         self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
-        self.pass_size = chunk_size(backbone.token_shape, runtime.device)
+        self.pass_size = pass_size(backbone.token_shape, runtime.device)
         self._nodes = distributed.ranks_by_node()
         self._decoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
         backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision])

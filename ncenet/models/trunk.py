@@ -40,7 +40,7 @@ class Trunk(nn.Module):
             return self.vit.forward_features(images)
 
 
-def chunk_size(token_shape: tuple[int, ...], device: torch.device) -> int:
+def pass_size(token_shape: tuple[int, ...], device: torch.device) -> int:
     """Views in one trunk pass: few enough to stay in a CPU's caches, or enough to fill a GPU."""
     values = 2**20 if device.type == "cpu" else 2**24
     return 2 ** max(0, round(math.log2(values / math.prod(token_shape))))

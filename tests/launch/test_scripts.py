@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.launch.jobs import free_port
-from tests.support import BIN, ROOT, assert_same_weights, command, protocol_file, saved_weights, words
+from tests.support import BIN, ROOT, assert_same_weights, command, saved_weights, words
 
 
 def test_base_then_incremental(reference, data, tiny, tmp_path):
@@ -52,15 +52,14 @@ def test_other_commands_on_two_ranks(tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_python_api_under_torchrun(reference, source, tiny, tmp_path):
+def test_the_python_api_under_torchrun(reference, data, tiny, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"""
 import ncenet, torch.distributed
-ncenet.prepare({str(source)!r}, "data", {str(protocol_file(tmp_path))!r})
 try:
     ncenet.evaluate("run")
 except ncenet.NcenetError:
-    results = ncenet.train("data", "run", overrides={json.dumps(tiny, default=str)})
+    results = ncenet.train({str(data)!r}, "run", overrides={json.dumps(tiny, default=str)})
 assert ncenet.evaluate("run") == results
 torch.distributed.destroy_process_group()
 """)
