@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Context:
     backbone: Backbone
     feed: TokenFeed
 
-    @property
+    @cached_property
     def chunk_views(self) -> int:
         """The most views that a step encodes at once."""
         device, budget = self.runtime.device, float(CPU_CHUNK_BYTES)

@@ -34,6 +34,12 @@ class Record(BaseModel):
     versions: dict[str, str]
 
 
+def conflicts(config: Config, other: Config) -> list[str]:
+    """The settings that give `config` another result than `other`, such as "seed=1, not 0"."""
+    changes = differences(config, other)
+    return [f"{key}={value}, not {instead}" for key, (value, instead) in changes.items() if key not in FREE_KEYS]
+
+
 def installed_versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     return {"ncenet": ncenet.__version__, "python": platform.python_version(), **libraries}
@@ -71,8 +77,7 @@ class RunFolder:
             return config
         if config.precision == "auto":
             config = config.model_copy(update={"precision": record.config.precision})
-        changes = differences(record.config, config)
-        if changed := [f"{key}={old}, not {new}" for key, (old, new) in changes.items() if key not in FREE_KEYS]:
+        if changed := conflicts(record.config, config):
             raise NcenetError(
                 f"{self.path} was started with {'; '.join(changed)}. Repeat its settings, or choose another --run."
             )

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ncenet import distributed
-from ncenet.config import Config, differences
+from ncenet.config import Config
 from ncenet.data.manifest import Manifest, session_split
 from ncenet.data.shards import ImageSet
 from ncenet.engine.context import Context, open_context
 from ncenet.engine.loop import train_session
-from ncenet.engine.run_folder import FREE_KEYS, Record, Results, RunFolder, installed_versions
+from ncenet.engine.run_folder import Record, Results, RunFolder, conflicts, installed_versions
 from ncenet.engine.runtime import join, suits
 from ncenet.engine.scoring import score_session
 from ncenet.errors import NcenetError
@@ -68,10 +68,10 @@ def rescore_sessions(config: Config, run: RunFolder, data: Path, manifest: Manif
 
 def _check_unanimous(context: Context, manifest: Manifest) -> None:
     """Each machine has its own command line and its own copies of files."""
-    views = distributed.everyone((context.config, manifest.checksum, context.backbone.weights_checksum))
-    for rank, (config, data, weights) in enumerate(views):
-        changes = differences(views[0][0], config)
-        other = [f"{key}={new}, not {old}" for key, (old, new) in changes.items() if key not in FREE_KEYS]
-        other += ["other data"] * (data != views[0][1]) + ["other pretrained weights"] * (weights != views[0][2])
+    ranks = distributed.everyone((context.config, manifest.checksum, context.backbone.weights_checksum))
+    first_config, first_data, first_weights = ranks[0]
+    for rank, (config, data, weights) in enumerate(ranks):
+        other = conflicts(config, first_config)
+        other += ["other data"] * (data != first_data) + ["other pretrained weights"] * (weights != first_weights)
         if other:
             raise NcenetError(f"Rank {rank} differs from rank 0: it has {'; '.join(other)}.")
