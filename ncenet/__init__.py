@@ -1,7 +1,21 @@
 """Continual generalized category discovery."""
 
-from ncenet.api import evaluate, prepare, train
+from ncenet.api import categories, discover, evaluate, export, fit, merge, predict, prepare, rename, report, train, undo
 from ncenet.errors import NcenetError
 
-__version__ = "0.2.0"
-__all__ = ["NcenetError", "evaluate", "prepare", "train"]
+__version__ = "0.3.0"
+__all__ = [
+    "NcenetError",
+    "categories",
+    "discover",
+    "evaluate",
+    "export",
+    "fit",
+    "merge",
+    "predict",
+    "prepare",
+    "rename",
+    "report",
+    "train",
+    "undo",
+]

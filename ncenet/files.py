@@ -12,6 +12,10 @@ from ncenet.errors import NcenetError
 LOCK = ".lock"
 
 
+def user_path(path: str | Path) -> Path:
+    return Path(path).expanduser()
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a failed write, such as a full disk, into a message that names the place."""

@@ -1,5 +1,6 @@
 """Small real inputs, and ways to run the product, for all tests."""
 
+import csv
 import io
 import os
 import resource
@@ -37,6 +38,19 @@ def class_folders(root, classes=5, count=40, start=0):
         for index in range(start, start + count):
             picture(label, index).save(root / f"class {label}" / f"{index}.png")
     return root
+
+
+def loose_images(root, counts, start):
+    root.mkdir(parents=True, exist_ok=True)
+    for label, count in counts.items():
+        for index in range(start, start + count):
+            picture(label, index).save(root / f"{label}-{index}.png")
+    return root
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def protocol_file(folder, **changes):

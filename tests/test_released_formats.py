@@ -31,8 +31,18 @@ def test_format_1_is_scored_and_continued(tmp_path, monkeypatch):
         stored[0]["kmeans"]
     )
     sessions = ncenet.train("data", "run", "run/config.yaml", {"backbone.weights": "vit.safetensors"})["sessions"]
-    assert (sessions[0], len(sessions)) == (stored[0], 2)
-    assert snapshot(folder / "run/sessions/0") == base
+    assert (sessions[0], len(sessions)) == (stored[0] | {"classifier": sessions[0]["classifier"]}, 2)
+    assert snapshot(folder / "run/sessions/0").items() > base.items()
+    assert len(ncenet.categories("run")) == sessions[1]["classifier"]["categories"]
+
+
+def test_format_1_goes_on_without_a_catalogue_if_its_first_images_are_gone(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "copy"))
+    write_backbone("vit.safetensors")
+    shutil.rmtree("data/session-0")
+    sessions = ncenet.train("data", "run", "run/config.yaml", {"backbone.weights": "vit.safetensors"})["sessions"]
+    assert [set(entry) & {"kmeans", "classifier"} for entry in sessions] == [{"kmeans"}] * 2
+    assert "no catalogue from session 0 on" in capsys.readouterr().err
 
 
 def test_a_format_1_checkpoint_is_resumed(tmp_path, monkeypatch, capsys):

@@ -22,6 +22,10 @@ def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | N
     return _build(Config, values | {key.lower(): value for key, value in (overrides or {}).items()}, "")
 
 
+def overridden(config: Config, overrides: Mapping[str, Any]) -> Config:
+    return _build(Config, dict(_leaves(config)) | {key.lower(): value for key, value in overrides.items()}, "")
+
+
 def load_protocol(protocol: str | Path) -> Protocol:
     path = _locate("protocol", protocol)
     return _build(Protocol, _read(path), f"{path}: ")

@@ -76,6 +76,13 @@ class Cache(Section):
         return views
 
 
+class Discovery(Section):
+    """Format 1 run folders lack this section."""
+
+    count: Annotated[Literal["estimate", "given"], AnyCase] = "estimate"
+    min_images: Annotated[int, Field(ge=3)] = 8
+
+
 class Evaluation(Section):
     restarts: PositiveCount
 
@@ -97,6 +104,7 @@ class Config(Section):
     ncrl: Ncrl
     bckd: Bckd
     cache: Cache
+    discovery: Discovery = Discovery()
     evaluation: Evaluation
 
     @model_validator(mode="after")

@@ -5,16 +5,22 @@ import io
 import warnings
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ncenet.errors import brief
 
 # Pillow's name for each format that we read, and its extension in a shard.
 EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff", "BMP": "bmp", "GIF": "gif", "PPM": "ppm"}
+EXTENSIONS |= {"HEIF": "heic"}
+SUFFIXES = {f".{name}" for name in (*EXTENSIONS.values(), "jpeg", "tif", "pgm", "heif")}
 MAX_BYTES = 256 * 2**20
+TOO_LARGE = f"over {MAX_BYTES // 2**20} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 4
 DIGEST_BYTES = 16
+
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 class BadImage(Exception):
@@ -29,7 +35,7 @@ def digest(content: bytes) -> bytes:
 def check(content: bytes) -> str:
     """Decode the whole file, and return its true extension."""
     if len(content) > MAX_BYTES:
-        raise BadImage(f"over {MAX_BYTES // 2**20} MB")
+        raise BadImage(TOO_LARGE)
     try:
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)

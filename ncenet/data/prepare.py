@@ -13,10 +13,11 @@ import numpy as np
 from ncenet.config import Protocol
 from ncenet.data import images
 from ncenet.data.manifest import MANIFEST, STAGING, Manifest, Session, Split, session_split
+from ncenet.data.screening import screen
 from ncenet.data.shards import Entry, write_shards
 from ncenet.data.sources import Sample
 from ncenet.data.splitting import split_images
-from ncenet.errors import NcenetError, brief
+from ncenet.errors import NcenetError
 from ncenet.files import exclusive, occupied, publish, writing
 from ncenet.progress import bar, note
 
@@ -108,33 +109,17 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
 
 
 def _gather(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[_Image]:
-    found, skipped, lost = [], {}, {}
-    for origin, label, test, content in bar("Reading the source", "images", _readable(samples)):
-        try:
-            if isinstance(content, OSError):
-                raise images.BadImage(brief(content))
-            extension = images.check(content)
-        except images.BadImage as error:
-            skipped[origin], lost[label] = str(error), origin
-            continue
-        found.append(_Image(origin, label, test, extension, images.digest(content), spool.tell(), len(content)))
+    found: list[_Image] = []
+    skipped: dict[str, str] = {}
+    for sample, content, extension in screen(samples, skipped):
+        place = spool.tell(), len(content)
+        found.append(_Image(sample.origin, sample.label, sample.test, extension, images.digest(content), *place))
         spool.write(content)
-    if unusable := sorted(lost.keys() - {image.label for image in found}):
-        origin = lost[unusable[0]]
-        raise NcenetError(f"The class '{unusable[0][1]}' has no usable image ({origin}: {skipped[origin]}). Remove it.")
     if skipped:
         origin, reason = next(iter(skipped.items()))
         note(f"Skipped {len(skipped)} unusable file(s), such as {origin} ({reason}). {SKIPPED} lists them all.")
         publish(staging / SKIPPED, json.dumps(skipped, indent=1).encode())
     return found
-
-
-def _readable(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """Keep a failure to read the source apart from a failure to write the shards."""
-    try:
-        yield from samples
-    except OSError as error:
-        raise NcenetError(f"Cannot read the source: {brief(error)}") from error
 
 
 def _copies(found: list[_Image]) -> np.ndarray:

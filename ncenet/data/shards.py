@@ -1,12 +1,13 @@
 """Writing plain WebDataset tars, and reading any image from them by its offset."""
 
+import copy
 import hashlib
 import io
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from ncenet.errors import NcenetError
 
 SHARD_IMAGES = 5000
 SHARD_BYTES = 512 * 2**20
-REPAIR = "Copy it again, or repeat the `ncenet prepare` command to restore it."
 
 
 class Entry(NamedTuple):
@@ -66,35 +66,64 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 class ImageSet:
     """Random access to one split. Each shard's size is checked on opening, and each image's digest on reading."""
 
+    KIND, REPAIR = "shard", "Copy it again, or repeat the `ncenet prepare` command to restore it."
+
     def __init__(self, root: Path, split: Split) -> None:
         self.labels = None if split.labels is None else np.array(split.labels, dtype=np.int64)
         digests = bytes.fromhex("".join(item for shard in split.shards for item in shard.digests))
         self.digests = np.frombuffer(digests, np.uint8).reshape(-1, DIGEST_BYTES)
-        self._paths = [root / shard.path for shard in split.shards]
-        self._places = [
-            (number, offset, size)
-            for number, shard in enumerate(split.shards)
-            for offset, size in zip(shard.offsets, shard.sizes, strict=True)
-        ]
-        for path, shard in zip(self._paths, split.shards, strict=True):
+        self._places: list[tuple[Path, int, int]] = []
+        for shard in split.shards:
+            path = root / shard.path
             if not path.is_file():
-                raise NcenetError(f"The shard {path} is missing. {REPAIR}")
+                raise self._fault(path, "is missing")
             if (size := path.stat().st_size) != shard.bytes:
                 problem = "truncated" if size < shard.bytes else "damaged"
-                raise NcenetError(f"The shard {path} is {problem}: it has {size} bytes, not {shard.bytes}. {REPAIR}")
+                raise self._fault(path, f"is {problem}: it has {size} bytes, not {shard.bytes}")
+            self._places += [(path, *place) for place in zip(shard.offsets, shard.sizes, strict=True)]
 
     def __len__(self) -> int:
         return len(self._places)
 
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part._places = [self._places[index] for index in chosen]
+        part.digests, part.labels = self.digests[chosen], None if self.labels is None else self.labels[chosen]
+        return part
+
+    def __add__(self, other: Self) -> Self:
+        """Of two labelled splits."""
+        assert self.labels is not None and other.labels is not None
+        both = copy.copy(self)
+        both._places = self._places + other._places
+        both.digests, both.labels = np.vstack([self.digests, other.digests]), np.append(self.labels, other.labels)
+        return both
+
+    def origin(self, index: int) -> str:
+        """Where a person would look for an image."""
+        path, offset, _ = self._places[index]
+        return f"{path.parent.name}/{path.name}, byte {offset}"
+
+    @property
+    def keys(self) -> np.ndarray:
+        """The digests, each as one value that sorts and compares."""
+        return as_keys(self.digests)
+
     def read(self, index: int) -> bytes:
-        number, offset, size = self._places[index]
-        path = self._paths[number]
+        path, offset, size = self._places[index]
         try:
             with path.open("rb", buffering=0) as file:
                 file.seek(offset)
                 content = file.read(size)
         except OSError as error:
-            raise NcenetError(f"The shard {path} cannot be read: {error.strerror}. {REPAIR}") from error
+            raise self._fault(path, f"cannot be read: {error.strerror}") from error
         if digest(content) != self.digests[index].tobytes():
-            raise NcenetError(f"The shard {path} is damaged: the image at byte {offset} fails its checksum. {REPAIR}")
+            raise self._fault(path, f"is damaged: the image at byte {offset} fails its checksum")
         return content
+
+    def _fault(self, path: Path, problem: str) -> NcenetError:
+        return NcenetError(f"The {self.KIND} {path} {problem}. {self.REPAIR}")
+
+
+def as_keys(digests: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(digests).view(f"S{DIGEST_BYTES}")[:, 0]

@@ -8,6 +8,8 @@ from ncenet.config import Protocol
 from ncenet.data.manifest import session_split
 from ncenet.errors import NcenetError
 
+MOST_HELD = 100
+
 
 def split_images(
     protocol: Protocol, seed: int, classes: Sequence[str], labels: np.ndarray, test: np.ndarray, copies: np.ndarray
@@ -76,3 +78,12 @@ def even_shares(total: int, available: np.ndarray) -> np.ndarray:
         shares[index] = min(available[index], total // (len(available) - position))
         total -= shares[index]
     return shares
+
+
+def hold_out(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Marks the validation images among a user's labelled ones: a quarter of each class, up to a limit."""
+    held, random = np.zeros(len(labels), dtype=bool), np.random.default_rng([seed, 2])
+    for label in np.unique(labels):
+        members = random.permutation(np.flatnonzero(labels == label))
+        held[members[: min(len(members) // 4, MOST_HELD)]] = True
+    return held

@@ -17,6 +17,8 @@ from ncenet.distributed import on_first_rank
 from ncenet.errors import NcenetError, brief
 from ncenet.files import publish
 
+Weights = dict[str, Tensor]
+
 
 @dataclass
 class Checkpoint:
@@ -34,7 +36,7 @@ def save_model(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, An
     on_first_rank(lambda: _save(path, tensors, about))
 
 
-def load_model(path: Path) -> dict[str, Tensor]:
+def load_model(path: Path) -> Weights:
     return on_first_rank(lambda: _load(path, "Restore it from a copy.")[0])
 
 

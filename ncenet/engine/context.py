@@ -1,7 +1,8 @@
 """What training and scoring both need: the settings, the hardware, the backbone and its tokens."""
 
+import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from ncenet.engine.runtime import Runtime, start_runtime
 from ncenet.errors import NcenetError
 from ncenet.methods import METHODS, Method
 from ncenet.models.backbone import Backbone, create_vit, split_vit
+from ncenet.models.tail import mean_patch
 from ncenet.progress import bar
 
 ENCODE_VIEWS = 256
@@ -54,22 +56,42 @@ class Context:
             method.load_weights(weights)
         return method.to(self.runtime.device)
 
+    @property
+    def frozen_width(self) -> int:
+        """How many of the features from `describe` no training changes."""
+        return 2 * self.backbone.token_shape[-1]
+
+    def encode(self, method: Method, images: ImageSet, label: str) -> np.ndarray:
+        """The encoder's unit-length features."""
+        return self._features([method.tail], images, label)[:, 0]
+
+    def describe(self, images: ImageSet, label: str, *weights: Mapping[str, Tensor]) -> list[np.ndarray]:
+        """The catalogue's features under each of some trained weights, from one pass over the tokens.
+
+        Three unit vectors lie side by side: the pretrained class token, the mean patch, and the trained class token.
+        """
+        pretrained = copy.deepcopy(self.backbone.tail).to(self.runtime.device)
+        tails = [self.method(trained).tail for trained in weights]
+        parts = self._features([pretrained, mean_patch, *tails], images, label)
+        return [parts[:, [0, 1, 2 + which]].reshape(len(parts), -1) for which in range(len(tails))]
+
     @torch.no_grad()
-    def encode(self, method: Method, images: ImageSet, indices: np.ndarray, label: str) -> np.ndarray:
-        """Unit-length features of the centre crops. Each rank computes its share, and all get the whole."""
-        order, rows = self.feed.divide(images, indices)
-        views = centre_views(indices[order[rows.own]])
+    def _features(self, encoders: Sequence[Callable[[Tensor], Tensor]], images: ImageSet, label: str) -> np.ndarray:
+        """[images, encoders, width] for the centre crops. Each rank computes its share, and all get the whole."""
+        order, rows = self.feed.divide(images, np.arange(len(images)))
+        views = centre_views(order[rows.own])
         size = min(ENCODE_VIEWS, *distributed.everyone(self.chunk_views))  # Ranks go round the loop together.
-        features = torch.empty((len(views), self.backbone.token_shape[-1]), device=self.runtime.device)
+        features = torch.empty((len(views), len(encoders), self.backbone.token_shape[-1]), device=self.runtime.device)
         with bar(label, "images", total=len(views)) as progress:
             for start in range(0, max(rows.counts), size):
                 termination.check()
                 if len(part := views[start : start + size]):
                     tokens = self.feed.tokens(images, part)
                     with self.runtime.autocast():
-                        features[start : start + size] = method.tail(tokens)
+                        for position, encoder in enumerate(encoders):
+                            features[start : start + size, position] = encoder(tokens)
                     progress.update(len(part))
-        features = rows.gather(F.normalize(features, dim=1))
+        features = rows.gather(F.normalize(features, dim=-1, out=features))
         if not features.isfinite().all():
             raise NcenetError(f"{label}: the features are not finite. Start a new run with a lower learning rate.")
         return features.cpu().numpy()[np.argsort(order)]

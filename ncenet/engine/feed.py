@@ -50,6 +50,11 @@ class TokenFeed:
         if self._store:
             self._store.close()
 
+    def stop_caching(self) -> None:
+        """For views that are used once. What the cache already has is still read."""
+        if self._store:
+            self._store.growing = False
+
     def divide(self, images: ImageSet, indices: np.ndarray) -> tuple[np.ndarray, Rows]:
         """An order for `indices`, and each rank's part of it.
 

@@ -125,5 +125,5 @@ def _validate(context: Context, learner: Learner, images: ImageSet) -> float:
     labels = images.labels
     assert labels is not None
     with learner.backend.whole():
-        features = context.encode(learner.method, images, np.arange(len(images)), "Validating")
+        features = context.encode(learner.method, images, "Validating")
     return distributed.on_first_rank(lambda: validation_accuracy(features, labels))

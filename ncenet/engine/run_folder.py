@@ -5,21 +5,23 @@ import platform
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel
 
 import ncenet
 from ncenet.config import Config, differences
+from ncenet.engine.history import History
 from ncenet.errors import NcenetError, brief
 from ncenet.files import occupied, publish, unpublished
 
-FORMAT = 1
+FORMAT = 2  # Format 1 lacks the catalogue and some settings, and reads as it is.
 LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
 # These change no result beyond rounding. The weights' path is free too, because their checksum is compared.
 FREE_KEYS = {"cache.budget_gb", "checkpoint_seconds", "chunk_size", "backbone.weights"}
 Results = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Record(BaseModel):
@@ -27,7 +29,7 @@ class Record(BaseModel):
 
     format: int = FORMAT
     config: Config
-    data: str
+    data: str  # A benchmark's data folder, or the source that `fit` was given.
     data_checksum: str
     backbone_checksum: str
     hardware: str
@@ -59,16 +61,22 @@ class RunFolder:
         return self.path / "tensorboard" / ("results" if session is None else f"session-{session}")
 
     def record(self) -> Record | None:
-        fields = self._read("run.json")
-        try:
-            return None if fields is None else Record.model_validate(fields)
-        except ValueError as error:
-            raise NcenetError(f"{self.path / 'run.json'} is damaged: {brief(error)}") from error
+        return self._load("run.json", Record)
+
+    def history(self) -> History | None:
+        return self._load("catalogue.json", History)
+
+    def save_history(self, history: History) -> None:
+        publish(self.path / "catalogue.json", history.model_dump_json().encode())
+
+    def catalogued(self) -> int:
+        """How many sessions have a catalogue."""
+        return len(history.sessions) if (history := self.history()) else 0
 
     def results(self) -> Results:
         return self._read("results.json") or {"format": FORMAT, "sessions": []}
 
-    def continued(self, config: Config, data_checksum: str) -> Config:
+    def continued(self, config: Config, data_checksum: str | None = None) -> Config:
         """`config`, once it is known to fit what is here. A run that has started keeps its precision under `auto`."""
         record = self.record()
         if record is None:
@@ -81,7 +89,7 @@ class RunFolder:
             raise NcenetError(
                 f"{self.path} was started with {'; '.join(changed)}. Repeat its settings, or choose another --run."
             )
-        if record.data_checksum != data_checksum:
+        if data_checksum not in (None, record.data_checksum):
             raise NcenetError(f"{self.path} was started on other data, then in {record.data}. Choose another --run.")
         return config
 
@@ -95,7 +103,7 @@ class RunFolder:
         self.continued(new.config, new.data_checksum)
         self.check_backbone(new.backbone_checksum)
         old = self.record()
-        record = old.model_copy(update={"config": new.config, "data": new.data}) if old else new
+        record = old.model_copy(update={"format": FORMAT, "config": new.config, "data": new.data}) if old else new
         publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
         publish(self.path / "config.yaml", yaml.safe_dump(record.config.model_dump(), sort_keys=False).encode())
         self.tidy()
@@ -112,13 +120,22 @@ class RunFolder:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def add_result(self, entry: dict[str, Any]) -> None:
-        results = self.results()
+        results: Results = self.results() | {"format": FORMAT}
         sessions = {old["session"]: old for old in results["sessions"]} | {entry["session"]: entry}
         results["sessions"] = [sessions[number] for number in sorted(sessions)]
         publish(self.path / "results.json", json.dumps(results, indent=1).encode())
 
-    def is_done(self, session: int) -> bool:
-        return self.model(session).exists() and any(entry["session"] == session for entry in self.results()["sessions"])
+    def done(self) -> set[int]:
+        """The sessions that are trained, catalogued and scored."""
+        scored = {entry["session"] for entry in self.results()["sessions"] if "classifier" in entry}
+        return scored.intersection(self.trained(), range(self.catalogued()))
+
+    def _load(self, name: str, model: type[Model]) -> Model | None:
+        fields = self._read(name)
+        try:
+            return None if fields is None else model.model_validate(fields)
+        except ValueError as error:
+            raise NcenetError(f"{self.path / name} is damaged: {brief(error)}") from error
 
     def _read(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
@@ -129,6 +146,6 @@ class RunFolder:
             version = fields["format"]
         except (ValueError, KeyError, TypeError) as error:
             raise NcenetError(f"{path} is damaged: {brief(error)}") from error
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise NcenetError(f"{self.path} has run format {version}, which needs a newer ncenet.")
         return fields

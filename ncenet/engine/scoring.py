@@ -12,6 +12,7 @@ from ncenet.data.shards import ImageSet
 from ncenet.engine import checkpoints
 from ncenet.engine.context import Context
 from ncenet.engine.run_folder import RunFolder
+from ncenet.engine.shelf import CONFUSION, Shelf
 from ncenet.engine.tracking import THUMBNAIL, Board, write_projector
 from ncenet.evaluation import clustering
 
@@ -26,17 +27,28 @@ def score_session(
     classes, base_classes = manifest.classes_seen(session), manifest.classes_seen(0)
     indices = np.flatnonzero(test.labels < classes)
     labels = test.labels[indices]
-    method = context.method(checkpoints.load_model(run.model(session)))
-    features = context.encode(method, test, indices, f"Session {session}: testing")
+    (described,) = context.describe(
+        test[indices], f"Session {session}: testing", checkpoints.load_model(run.model(session))
+    )
+    features, shelf = np.ascontiguousarray(described[:, context.frozen_width :]), Shelf(run)
 
     def work() -> dict[str, Any]:
         clusters = clustering.kmeans(features, classes, seed, context.config.evaluation.restarts)
         scores = clustering.score(clusters, labels, classes, base_classes)
-        entry = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
+        entry: dict[str, Any] = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
+        if session < run.catalogued():
+            catalogue = shelf.catalogue(session)
+            answers, size = catalogue.answer(described).categories[:, 0], max(classes, len(catalogue))
+            named = clustering.score(answers, labels, size, base_classes)
+            entry["classifier"] = {name: named[name] for name in ("all", "old", "new")} | {"categories": len(catalogue)}
+            if record:
+                counts = clustering.confusion(labels, clustering.match(answers, labels, size), size)[:classes]
+                shelf.write_json(session, CONFUSION, counts.tolist())
         if record:
             matched = clustering.match(clusters, labels, classes)
             with closing(Board(run.board())) as board:
-                board.scalars(session, {f"kmeans/{name}": value for name, value in scores.items()})
+                for kind in ("kmeans", "classifier"):
+                    board.scalars(session, {f"{kind}/{name}": value for name, value in entry.get(kind, {}).items()})
                 board.confusion(session, clustering.confusion(labels, matched, classes), base_classes)
             shown = slice(PROJECTOR_POINTS)  # The test set is shuffled.
             columns = {

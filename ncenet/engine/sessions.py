@@ -1,77 +1,80 @@
-"""A whole run: each session in turn, trained and then scored."""
+"""A whole benchmark: each session in turn, trained, catalogued and then scored."""
 
-from contextlib import ExitStack
 from pathlib import Path
+
+import numpy as np
 
 from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data.manifest import Manifest, session_split
 from ncenet.data.shards import ImageSet
-from ncenet.engine.context import Context, open_context
+from ncenet.data.splitting import hold_out
+from ncenet.engine.cataloguing import catalogue_base, catalogue_batch
+from ncenet.engine.context import Context
+from ncenet.engine.history import History
 from ncenet.engine.loop import train_session
-from ncenet.engine.run_folder import Record, Results, RunFolder, conflicts, installed_versions
-from ncenet.engine.runtime import join, suits
+from ncenet.engine.opening import reopen_run, start_run
+from ncenet.engine.run_folder import FORMAT, Results, RunFolder
 from ncenet.engine.scoring import score_session
+from ncenet.engine.shelf import Shelf
 from ncenet.errors import NcenetError
-from ncenet.files import exclusive
 from ncenet.progress import note
 
 
 def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, sessions: list[int]) -> None:
-    with open_context(config) as context, ExitStack() as held:
-        # Every shard is checked before any work. Those of trained sessions are not opened, and may be gone.
-        untrained = sorted(set(sessions) - set(distributed.on_first_rank(run.trained)))
-        images = {session: ImageSet(data, manifest.splits[session_split(session)]) for session in untrained}
-        validation = ImageSet(data, manifest.splits["validation"]) if 0 in untrained else None
-        test = ImageSet(data, manifest.splits["test"])
-        record = Record(
-            config=context.config,
-            data=str(data.resolve()),
-            data_checksum=manifest.checksum,
-            backbone_checksum=context.backbone.weights_checksum,
-            hardware=context.runtime.hardware,
-            versions=installed_versions(),
-        )
-
-        def claim() -> list[int]:
-            held.enter_context(exclusive(run.path))
-            run.claim(record)
-            return run.trained()
-
-        _check_unanimous(context, manifest)
-        trained = distributed.on_first_rank(claim)
-        note(f"Running in {context.runtime.precision} on {record.hardware}.")
-        if not suits(context.runtime.precision, context.runtime.device):
-            note("No GPU is in use, and a CPU is very slow in fp16. A new run can use precision=fp32.")
-        for session in sessions:
+    # Every shard is checked before any work. Those of finished sessions are not opened, and may be gone.
+    trained, catalogued = distributed.on_first_rank(lambda: (run.trained(), run.catalogued()))
+    images: dict[int, list[ImageSet]] = {}
+    for session in sessions:
+        try:
+            if session >= catalogued:
+                splits = [session_split(session)] + ["validation"] * (session == 0)
+                images[session] = [ImageSet(data, manifest.splits[split]) for split in splits]
+        except NcenetError as error:
             if session not in trained:
-                train_session(context, run, session, images.pop(session), None if session else validation)
-            scores = score_session(context, run, manifest, test, session, config.seed, record=True)["kmeans"]
-            figures = [
-                f"{name.title()} {scores[name]:.2f}" for name in ("all", "old", "new") if scores[name] is not None
-            ]
+                raise
+            note(f"The run has no catalogue from session {session} on, as that needs the session's images. {error}")
+    test = ImageSet(data, manifest.splits["test"])
+
+    with start_run(config, run, str(data.resolve()), manifest.checksum) as context:
+        for session in sessions:
+            if session not in distributed.on_first_rank(run.trained):
+                train_session(context, run, session, images[session][0], None if session else images[session][1])
+            if session in images and session == distributed.on_first_rank(run.catalogued):
+                _catalogue(context, run, manifest, session, *images.pop(session))
+            entry = score_session(context, run, manifest, test, session, config.seed, record=True)
+            figures = [f"k-means All {entry['kmeans']['all']:.2f}"]
+            if scores := entry.get("classifier"):
+                figures.append(f"classifier All {scores['all']:.2f} with {scores['categories']} categories")
             note(f"Session {session}: {', '.join(figures)}")
 
 
 def rescore_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, seed: int) -> Results:
     test = ImageSet(data, manifest.splits["test"])
     sessions = [session for session in distributed.on_first_rank(run.trained) if session < len(manifest.sessions)]
-    if not suits(config.precision, join().device):
-        note(f"The run's {config.precision} does not suit this hardware. Scoring in fp32, which may differ a little.")
-        config = config.model_copy(update={"precision": "fp32"})
-    with open_context(config) as context:
-        _check_unanimous(context, manifest)
-        distributed.on_first_rank(lambda: run.check_backbone(context.backbone.weights_checksum))
+    with reopen_run(config, run, manifest.checksum) as context:
         entries = [score_session(context, run, manifest, test, session, seed, record=False) for session in sessions]
     return distributed.on_first_rank(run.results) | {"sessions": entries}
 
 
-def _check_unanimous(context: Context, manifest: Manifest) -> None:
-    """Each machine has its own command line and its own copies of files."""
-    ranks = distributed.everyone((context.config, manifest.checksum, context.backbone.weights_checksum))
-    first_config, first_data, first_weights = ranks[0]
-    for rank, (config, data, weights) in enumerate(ranks):
-        other = conflicts(config, first_config)
-        other += ["other data"] * (data != first_data) + ["other pretrained weights"] * (weights != first_weights)
-        if other:
-            raise NcenetError(f"Rank {rank} differs from rank 0: it has {'; '.join(other)}.")
+def _catalogue(
+    context: Context,
+    run: RunFolder,
+    manifest: Manifest,
+    session: int,
+    images: ImageSet,
+    validation: ImageSet | None = None,
+) -> None:
+    history = distributed.on_first_rank(run.history) or History(format=FORMAT, fixed=len(manifest.sessions))
+    new_classes, source = manifest.sessions[session].new_classes, session_split(session)
+    if validation is None:
+        count = len(new_classes) if context.config.discovery.count == "given" else None
+        step = catalogue_batch(context, Shelf(run), history, images, count, source)
+    else:
+        assert images.labels is not None
+        held = (
+            np.arange(len(images) + len(validation)) >= len(images) if len(validation) else hold_out(images.labels, 0)
+        )
+        names = [manifest.classes[label] for label in new_classes]
+        step = catalogue_base(context, Shelf(run), images + validation, held, names, source)
+    distributed.on_first_rank(lambda: run.save_history(history.then(step)))

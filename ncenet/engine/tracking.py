@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -21,10 +20,10 @@ from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ncenet import distributed
+from ncenet.evaluation import charts
 from ncenet.files import publish, writing
 
 THUMBNAIL = 32
-FIGURE_PIXELS = 900
 
 
 class Board:
@@ -50,19 +49,9 @@ class Board:
         self._write(step=step, summary=Summary(value=entries))
 
     def confusion(self, step: int, counts: np.ndarray, base_classes: int) -> None:
-        figure = Figure(figsize=(7, 7), dpi=FIGURE_PIXELS / 7, layout="constrained")
-        axes = figure.add_subplot(title=f"Session {step}", xlabel="Matched cluster", ylabel="True class")
-        shares = axes.imshow(counts / counts.sum(1, keepdims=True), vmin=0, vmax=1, cmap="Blues")
-        figure.colorbar(shares, shrink=0.8, label="Share of the true class")
-        axes.locator_params(integer=True)
-        if base_classes < len(counts):
-            for line in (axes.axhline, axes.axvline):
-                line(base_classes - 0.5, color="tab:orange", linewidth=1)
-        png = io.BytesIO()
-        figure.savefig(png, format="png")
-        image = Summary.Image(
-            height=FIGURE_PIXELS, width=FIGURE_PIXELS, colorspace=4, encoded_image_string=png.getvalue()
-        )
+        png = charts.confusion_chart(step, counts, base_classes, "Matched cluster")
+        width, height = (side * charts.DPI for side in charts.SIZE)
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
         self._write(step=step, summary=Summary(value=[Summary.Value(tag="kmeans/confusion", image=image)]))
 
     def _write(self, **fields: Any) -> None:

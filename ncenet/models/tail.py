@@ -37,6 +37,11 @@ class Tail(nn.Module):
         return FOLDED_FOOTPRINT + BLOCK_FOOTPRINT * (len(blocks) - any(map(folds, blocks[-1:])))
 
 
+def mean_patch(tokens: Tensor) -> Tensor:
+    """[n, tokens, width] to [n, width]. Tokens are standardised first, or a few very large ones would decide it."""
+    return _standardise(tokens, 1e-6)[:, 1:].mean(1, dtype=torch.float32)
+
+
 def _widen(tokens: Tensor) -> Tensor:
     """Cached tokens are float16, and the residual stream is at least float32."""
     return tokens.to(torch.promote_types(tokens.dtype, torch.float32))

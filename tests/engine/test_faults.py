@@ -169,7 +169,7 @@ def test_damaged_or_newer_run_folders(reference, tmp_path):
     model.write_bytes(model.read_bytes()[:-9])
     with pytest.raises(NcenetError, match=r"1/model\.safetensors is missing or damaged"):
         ncenet.evaluate(run)
-    (run / "run.json").write_text('{"format": 2}')
+    (run / "run.json").write_text('{"format": 3}')
     with pytest.raises(NcenetError, match="needs a newer ncenet"):
         ncenet.evaluate(run)
 

@@ -31,7 +31,7 @@ def test_what_a_run_folder_holds(reference, data, tiny):
     assert list(sessions[2]["kmeans"]) == ["all", "old", "new", "old_separate", "new_separate"]
     assert sessions[2]["kmeans"]["all"] > 60
     record = json.loads((reference / "run.json").read_text())
-    assert (record["format"], record["data_checksum"]) == (1, Manifest.load(data).checksum)
+    assert (record["format"], record["data_checksum"]) == (2, Manifest.load(data).checksum)
     assert record["versions"]["torch"] in torch.__version__
     assert load_config(reference / "config.yaml") == load_config("default", tiny)
     assert sorted(snapshot(reference / "sessions")) == [f"{session}/model.safetensors" for session in range(3)]

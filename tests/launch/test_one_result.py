@@ -11,7 +11,7 @@ from ncenet.data.cache import list_stores
 from tests.launch.jobs import launch, logged, two_nodes
 from tests.support import assert_same_weights, protocol_file, saved_weights
 
-VIEWS = 2 * (42 + 16 + 16) + 15 + 40  # Two of each training image, and one of each validation and test image.
+VIEWS = 3 * (42 + 16 + 16) + 15 + 40  # The centre crop of every image, and two more views of each training image.
 # Each split is one shard, so there are always fewer shards than ranks. Three ranks get 2, 3 and 3 images of a batch.
 LAUNCHES = {
     "two_cpus": "2 x .*DDP",
@@ -44,7 +44,7 @@ def test_the_weights_of_one_process(references, data, tiny, tmp_path, config, vi
     assert output.count("k-means accuracy") == 1
 
     shares = logged(tmp_path, "trunk")
-    uncached = 2 * 8 * (15 + 6 + 6) + 3 * 15 + 24 + 32 + 40  # Steps, validations and tests.
+    uncached = 2 * 8 * (15 + 6 + 6) + 3 * 15 + 57 + 16 + 16 + 24 + 32 + 40  # Steps, validations, catalogues, tests.
     assert sum(map(len, shares)) == (VIEWS if views else uncached)
     assert min(map(len, shares)) > 0.6 * max(map(len, shares))
     assert max(int(width) for rank in logged(tmp_path, "gathered") for width in rank) == tiny["head.bottleneck"]

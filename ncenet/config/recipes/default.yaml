@@ -35,5 +35,8 @@ bckd:
 cache:
   views: 2
   budget_gb: 50
+discovery:
+  count: estimate
+  min_images: 8
 evaluation:
   restarts: 10

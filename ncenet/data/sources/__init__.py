@@ -1,14 +1,15 @@
-"""The places that labelled images come from. Each is read as a stream of `Sample`s."""
+"""The places that images come from. Each is read as a stream of `Sample`s."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from ncenet.data.manifest import is_prepared
-from ncenet.data.sources import builtin, folders, tars, tiny_imagenet
-from ncenet.data.sources.sample import Sample
+from ncenet.data.sources import builtin, folders, tables, tars, tiny_imagenet
+from ncenet.data.sources.sample import Sample, from_file
 from ncenet.errors import NcenetError
+from ncenet.outputs import is_output
 
-__all__ = ["Sample", "read_source"]
+__all__ = ["Sample", "read_source", "read_unlabelled"]
 
 
 def read_source(source: str | Path, download_to: Path | None = None) -> Iterator[Sample]:
@@ -19,6 +20,8 @@ def read_source(source: str | Path, download_to: Path | None = None) -> Iterator
         return builtin.read(str(source).lower(), download_to)
     if prepared:
         raise NcenetError(f"{path} is the output of `ncenet prepare`. Train on it, or prepare the original source.")
+    if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
+        return tables.read(path)
     if path.is_dir():
         if found := builtin.find(path):
             return builtin.read(*found)
@@ -28,5 +31,19 @@ def read_source(source: str | Path, download_to: Path | None = None) -> Iterator
         return tars.read(shards)
     if path.is_dir():
         return folders.read(path)
-    problem = "is not a folder or a .tar shard" if path.exists() else "does not exist"
+    problem = "is not a folder, a table or a .tar shard" if path.exists() else "does not exist"
     raise NcenetError(f"The source {path} {problem}. The built-in sources are: {', '.join(builtin.NAMES)}.")
+
+
+def read_unlabelled(source: str | Path) -> Iterator[Sample]:
+    """One image, every file under a folder, or the images in shards."""
+    path = Path(source).expanduser()
+    if is_prepared(path):
+        raise NcenetError(f"{path} is the output of `ncenet prepare`. Name one of its parts, such as {path / 'test'}.")
+    files = list(folders.files_under(path)) if path.is_dir() else [path]
+    if not any(map(tars.is_image, files)) and (shards := tars.find(path)):
+        return tars.read_unlabelled(shards)
+    if not path.exists():
+        raise NcenetError(f"{path} does not exist.")
+    samples = map(from_file, files)
+    return (sample for sample in samples if isinstance(sample.content, OSError) or not is_output(sample.content[:256]))

@@ -7,6 +7,7 @@ from ncenet.data.manifest import STAGING, is_prepared
 from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample, from_file
 from ncenet.errors import NcenetError
 from ncenet.files import visible
+from ncenet.outputs import EXPORT_MARK
 from ncenet.progress import note
 
 
@@ -20,7 +21,7 @@ def read(root: Path) -> Iterator[Sample]:
             if not paths:  # Passing over it would move every later class into another session.
                 raise NcenetError(f"The class folder {folder} is empty. Fill it, or remove it.")
             for path in paths:
-                yield from_file(root, path, folder.name, test)
+                yield from_file(path, folder.name, test, root)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -39,8 +40,8 @@ def files_under(folder: Path, parents: frozenset[Path] | None = None) -> Iterato
 
 
 def _ours(folder: Path) -> bool:
-    """Prepared data or a run folder that lies inside the source."""
-    return is_prepared(folder) or (folder / STAGING).is_dir() or (folder / "tensorboard").is_dir()
+    """Prepared data, a run folder or an export that lies inside the source."""
+    return is_prepared(folder) or any((folder / mark).exists() for mark in (STAGING, "tensorboard", EXPORT_MARK))
 
 
 def _parts(root: Path) -> list[tuple[Path, bool]]:

@@ -1,6 +1,7 @@
 """Someone else's WebDataset shards. Only images and labels are read: nothing is unpickled, and no URL is opened."""
 
 import functools
+import io
 import itertools
 import json
 import operator
@@ -11,10 +12,11 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from braceexpand import braceexpand
 
-from ncenet.data.images import EXTENSIONS, MAX_BYTES
+from ncenet.data import images
 from ncenet.data.sources.folders import files_under, subfolders
 from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample
 from ncenet.errors import NcenetError, brief
@@ -22,8 +24,20 @@ from ncenet.files import visible
 from ncenet.progress import note
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
-IMAGE_FIELDS = {*EXTENSIONS.values(), "jpeg", "tif", "pgm", "img", "image"}
+IMAGE_FIELDS = {*(suffix[1:] for suffix in images.SUFFIXES), "img", "image"}
 LABEL_FIELDS = ("cls", "label", "class", "json")
+
+
+class _Member(NamedTuple):
+    name: str
+    key: str  # As in WebDataset, it ends at the first dot of the file's name.
+    field: str
+    content: bytes
+    place: tuple[Path, int] | None
+
+    @property
+    def is_image(self) -> bool:
+        return self.field.rpartition(".")[2] in IMAGE_FIELDS
 
 
 def find(path: Path) -> list[Path]:
@@ -32,7 +46,7 @@ def find(path: Path) -> list[Path]:
         folders = subfolders(path)
         found = [file for folder in (path, *folders) for file in visible(folder) if _is_shard(file)]
         # An archive left lying among class folders does not make them shards.
-        pictured = [folder.name.lower() for folder in folders if found and any(map(_is_image, files_under(folder)))]
+        pictured = [folder.name.lower() for folder in folders if found and any(map(is_image, files_under(folder)))]
         return [] if len(pictured) > 1 or set(pictured) & set(TRAIN_NAMES) else found
     if not _is_shard(path):
         return []
@@ -52,17 +66,25 @@ def read(shards: list[Path]) -> Iterator[Sample]:
         if parts[shard] not in ("train", test):
             note(f"Not used: {shard}.")
             continue
-        for key, members in itertools.groupby(_members(shard), key=lambda member: member[0]):
-            fields = [(field, content) for _, field, content in members]
-            images = [content for field, content in fields if field.rpartition(".")[2] in IMAGE_FIELDS]
-            label = _label(dict(fields))
-            if len(images) != 1 or label is None:
+        for key, members in itertools.groupby(_members(shard), key=lambda member: member.key):
+            fields = list(members)
+            pictures = [member for member in fields if member.is_image]
+            label = _label({member.field: member.content for member in fields})
+            if len(pictures) != 1 or label is None:
                 raise NcenetError(
                     f"Sample '{key}' of {shard} needs one image and a class (.cls, or \"label\" in .json), but has "
-                    f"{', '.join('.' + field for field, _ in fields)}. A negative or null label is no class, "
+                    f"{', '.join('.' + member.field for member in fields)}. A negative or null label is no class, "
                     "and an archive of class folders must be unpacked first."
                 )
-            yield Sample(f"{names[shard]}:{key}", label, parts[shard] == test, images[0])
+            yield Sample(f"{names[shard]}:{key}", label, parts[shard] == test, pictures[0].content, pictures[0].place)
+
+
+def read_unlabelled(shards: list[Path]) -> Iterator[Sample]:
+    """Every image of every shard. Labels are not looked at."""
+    for shard in shards:
+        for member in _members(shard):
+            if member.is_image:
+                yield Sample(f"{shard}:{member.name}", (0, ""), False, member.content, member.place)
 
 
 def _words(name: str) -> Counter[str]:
@@ -77,7 +99,7 @@ def _part(name: str, common_words: Counter[str]) -> str:
     return marks[0] if marks and marks[0] in TEST_NAMES else "train"
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix[1:].lower() in IMAGE_FIELDS
 
 
@@ -91,16 +113,17 @@ def _existing(shard: Path) -> Path:
     return shard
 
 
-def _members(shard: Path) -> Iterator[tuple[str, str, bytes]]:
-    """Key, field and content of each file. As in WebDataset, a key ends at the first dot of the file's name."""
+def _members(shard: Path) -> Iterator[_Member]:
     try:
         with tarfile.open(shard) as tar:
             for member in tar:
                 folder, slash, name = member.name.rpartition("/")
                 stem, dot, rest = name.partition(".")
                 if member.isfile() and stem and dot and (file := tar.extractfile(member)):
-                    content = file.read(min(member.size, MAX_BYTES + 1))
-                    yield folder + slash + stem, rest.lower(), content
+                    content = file.read(min(member.size, images.MAX_BYTES + 1))
+                    plain = isinstance(tar.fileobj, io.BufferedReader) and not member.issparse()
+                    place = (shard, member.offset_data) if plain else None
+                    yield _Member(member.name, folder + slash + stem, rest.lower(), content, place)
             # tarfile ends quietly at a cut between members, or in a header.
             assert tar.fileobj is not None
             tar.fileobj.seek(tar.offset)

@@ -23,9 +23,9 @@ def read(root: Path) -> Iterator[Sample]:
         raise NcenetError(f"{root / ANNOTATIONS} has no row with a known class for {images[missing[0]].name}.")
     for folder in classes:
         for path in files_under(folder / "images"):
-            yield from_file(root, path, folder.name, False)
+            yield from_file(path, folder.name, False, root)
     for name in sorted(labels):
-        yield from_file(root, images.get(name, root / "val" / "images" / name), labels[name], True)
+        yield from_file(images.get(name, root / "val" / "images" / name), labels[name], True, root)
 
 
 def _annotations(path: Path, classes: dict[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The Python API. PyTorch is imported only once the arguments are known to be good, so mistakes show at once."""
+"""Preparing, training and scoring a benchmark."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
+from ncenet.files import user_path
 
 if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest
@@ -23,7 +24,7 @@ def prepare(
     from ncenet.data.prepare import prepare
     from ncenet.data.sources import read_source
 
-    return prepare(read_source(source, _path(download_to) if download_to else None), _path(data), plan, seed)
+    return prepare(read_source(source, user_path(download_to) if download_to else None), user_path(data), plan, seed)
 
 
 @job()
@@ -44,20 +45,20 @@ def train(
     from ncenet.engine.run_folder import RunFolder
 
     config = load_config(recipe, overrides)
-    folder, manifest = RunFolder(_path(run)), Manifest.load(_path(data))
+    folder, manifest = RunFolder(user_path(run)), Manifest.load(user_path(data))
     precision = once(lambda: folder.continued(config, manifest.checksum).precision)
     config = config.model_copy(update={"precision": precision})
     final = len(manifest.sessions) - 1
     last_session = final if last_session is None else last_session
     if not 0 <= last_session <= final:
         raise NcenetError(f"There is no session {last_session}: {data} has sessions 0 to {final}.")
-    sessions = once(lambda: [session for session in range(last_session + 1) if not folder.is_done(session)])
+    sessions = sorted(set(range(last_session + 1)) - once(folder.done))
     # With nothing left to train, a weights file must still be read to know that these results are its own.
     local = once(lambda: config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights))
     if sessions or local:
         from ncenet.engine.sessions import train_sessions
 
-        train_sessions(config, folder, _path(data), manifest, sessions)
+        train_sessions(config, folder, user_path(data), manifest, sessions)
     return once(folder.results)
 
 
@@ -70,15 +71,22 @@ def evaluate(
     `data` and `weights` are where its data and pretrained weights now lie, and `seed` is the seed of k-means. All
     default to the run's own.
     """
-    from ncenet.data.manifest import Manifest
+    from ncenet.data.manifest import Manifest, is_prepared
     from ncenet.engine.run_folder import RunFolder
 
-    folder = RunFolder(_path(run))
+    folder = RunFolder(user_path(run))
     record = once(folder.record)
     if record is None or 0 not in once(folder.trained):
         raise NcenetError(f"{run} is not a run folder with a finished session.")
+    if (
+        not once(folder.results)["sessions"]
+        and once(folder.history)
+        and not data
+        and not is_prepared(user_path(record.data))
+    ):
+        raise NcenetError(f"{run} comes from `ncenet fit`, and has no test set to score. See `ncenet predict`.")
     seed = _check_seed(record.config.seed if seed is None else seed)
-    place = _path(data or record.data)
+    place = user_path(data or record.data)
     if not place.exists():
         raise NcenetError(f"The run's data is not in {place}. Give its folder with --data.")
     manifest = Manifest.load(place)
@@ -88,7 +96,7 @@ def evaluate(
     config = record.config
     if weights:
         config = config.model_copy(
-            update={"backbone": config.backbone.model_copy(update={"weights": str(_path(weights))})}
+            update={"backbone": config.backbone.model_copy(update={"weights": str(user_path(weights))})}
         )
     elif config.backbone.weights and not Path(config.backbone.weights).exists():
         raise NcenetError(
@@ -98,10 +106,6 @@ def evaluate(
     from ncenet.engine.sessions import rescore_sessions
 
     return rescore_sessions(config, folder, place, manifest, seed)
-
-
-def _path(path: str | Path) -> Path:
-    return Path(path).expanduser()
 
 
 def _check_seed(seed: int) -> int:

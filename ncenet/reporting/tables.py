@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ncenet.benchmark.step import Comparison
     from ncenet.data.cache import StoreSummary
     from ncenet.data.manifest import Manifest
+    from ncenet.engine.history import Category
+    from ncenet.engine.predictions import Discovery, Predictions
 
 STORE_KEYS = ("backbone", "size", "crop", "trained_blocks", "precision", "device")
 SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new_separate": "New*"}
@@ -34,6 +36,43 @@ def show_results(results: Mapping[str, Any]) -> None:
     show("k-means accuracy on the test set, in percent")
     _table(["Session", "Classes", *SCORES.values()], rows)
     show("* With a matching of its own for each group. The others share one.")
+    if named := [entry for entry in results["sessions"] if "classifier" in entry]:
+        show("\nThe catalogue's accuracy, naming each test image alone")
+        _table(
+            ["Session", "Classes", "Categories", "All", "Old", "New"],
+            (
+                [entry["session"], entry["classes"], entry["classifier"]["categories"]]
+                + [_percent(entry["classifier"][name]) for name in ("all", "old", "new")]
+                for entry in named
+            ),
+        )
+
+
+def show_categories(categories: Iterable["Category"]) -> None:
+    _table(["Category", "Id", "Session", "Images"], ([one.name, one.id, one.session, one.images] for one in categories))
+
+
+def show_discovery(discovery: "Discovery") -> None:
+    if discovery.session is None:
+        show("The run has met all these images before, so it is unchanged.")
+    else:
+        count = len(discovery.new)
+        show(f"Session {discovery.session} found {count or 'no'} new {'category' if count == 1 else 'categories'}.")
+        if count:
+            show_categories(discovery.new)
+        if discovery.repeats:
+            show(f"{discovery.repeats} image(s) are copies or were in an earlier session, and did not count again.")
+    show_predictions(discovery.predictions, discovery.assignments)
+
+
+def show_predictions(predictions: "Predictions", place: Path | None) -> None:
+    rows = predictions.rows
+    show(
+        f"{len(rows)} image(s) in {len({row.category_id for row in rows})} categories, of which "
+        f"{sum(row.unknown for row in rows)} look like nothing known. {len(predictions.skipped)} file(s) skipped."
+    )
+    if place:
+        show(f"Wrote {place}.")
 
 
 def show_manifest(manifest: "Manifest") -> None:
@@ -91,7 +130,10 @@ def _percent(value: float | None) -> str:
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = (Column(header, justify="right" if position else "left") for position, header in enumerate(headers))
+    columns = (
+        Column(header, justify="right" if position else "left", overflow="fold")
+        for position, header in enumerate(headers)
+    )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         table.add_row(*map(str, row))

@@ -1,7 +1,5 @@
-"""The `ncenet` command."""
+"""Commands for benchmarks, timing and the token cache."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,21 +7,12 @@ import typer
 from typer import Argument, Option
 
 from ncenet import api, launcher
+from ncenet.cli.options import Recipe, Settings, parse_settings
 from ncenet.engine.job import job, once
-from ncenet.errors import NcenetError, brief
-from ncenet.report import tables
+from ncenet.errors import NcenetError
+from ncenet.reporting import tables
 
-app = typer.Typer(
-    help="Continual generalized category discovery: find new image categories and keep the old ones.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-Settings = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe, such as base.epochs=10.")
-]
-Recipe = Annotated[str, Option(metavar="NAME|FILE", help="paper, default, small, demo, or a YAML file.")]
+app = typer.Typer()
 
 
 @app.command()
@@ -34,7 +23,10 @@ def prepare(
     data: Annotated[Path, Argument(help="The folder to write.")],
     protocol: Annotated[
         str,
-        Option(metavar="NAME|FILE", help="cifar10, cifar100, cifar100-lite, tiny-imagenet, digits, or a YAML file."),
+        Option(
+            metavar="NAME|FILE",
+            help="cifar10, cifar100, cifar100-lite, cifar100-long, tiny-imagenet, digits, or a YAML file.",
+        ),
     ],
     seed: Annotated[int, Option(help="Decides which images go where.")] = 0,
     download_to: Annotated[Path | None, Option(help="Where torchvision finds or downloads CIFAR.")] = None,
@@ -52,7 +44,7 @@ def train(
     last_session: Annotated[int | None, Option(help="Stop after this session. The base session is 0.")] = None,
 ) -> None:
     """Train and score each session. Repeat the command to resume."""
-    tables.show_results(api.train(data, run, recipe, _overrides(settings), last_session=last_session))
+    tables.show_results(api.train(data, run, recipe, parse_settings(settings), last_session=last_session))
 
 
 @app.command()
@@ -72,11 +64,13 @@ def demo(
     out: Annotated[Path, Option(help="The folder for the demo's data and run.")] = Path("runs/demo"),
 ) -> None:
     """Learn six handwritten digits with labels, then discover the other four without."""
-    overrides = _overrides(settings)
+    overrides = parse_settings(settings)
     with job():
         tables.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
     tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
-    tables.show(f"The run is in {out / 'run'}. Give that folder to `tensorboard --logdir` for its curves.")
+    with job():
+        page = once(lambda: api.report(out / "run", out / "report.html"))
+    tables.show(f"Open {page} to see the categories. Give {out / 'run'} to `tensorboard --logdir` for the curves.")
 
 
 @app.command()
@@ -89,7 +83,7 @@ def benchmark(
     """Time the incremental step beside a literal implementation. Needs no data and no network."""
     from ncenet.config import load_config
 
-    config = load_config(recipe, _overrides(settings) | {"cache.views": 0})
+    config = load_config(recipe, parse_settings(settings) | {"cache.views": 0})
     if launcher.processes() > 1:
         raise NcenetError("The benchmark runs in one process.")
 
@@ -118,23 +112,3 @@ def cache(
     if clear:
         clear_stores(root, chosen)
     tables.show_cache(root, chosen, cleared=clear)
-
-
-def _overrides(settings: list[str] | None) -> dict[str, str]:
-    if bad := [word for word in settings or [] if "=" not in word]:
-        raise NcenetError(f"'{bad[0]}' is not a setting. Write key=value, such as base.epochs=10.")
-    return {key.strip(): value.strip() for key, _, value in (word.partition("=") for word in settings or [])}
-
-
-def main(*command: str) -> None:
-    """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
-    launcher.restore_threads()
-    launcher.end_with_launcher()
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.
-    try:
-        app([*command, *sys.argv[1:]], prog_name="ncenet")
-    except (NcenetError, OSError) as error:
-        message = str(error) if isinstance(error, NcenetError) else brief(error)
-        if launcher.processes() > 1:
-            launcher.leave(message)
-        sys.exit(f"Error: {message}")

@@ -1,0 +1,188 @@
+"""Growing, using and editing a catalogue of one's own images."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ncenet import outputs
+from ncenet.engine.job import job, once
+from ncenet.errors import NcenetError
+from ncenet.files import user_path
+
+if TYPE_CHECKING:
+    from ncenet.config import Config
+    from ncenet.data.collection import Collection
+    from ncenet.engine.history import Category, History
+    from ncenet.engine.predictions import Discovery, Predictions
+    from ncenet.engine.shelf import Shelf
+
+Overrides = Mapping[str, Any] | None
+
+
+@job()
+def fit(
+    labelled: str | Path, run: str | Path, recipe: str | Path = "default", overrides: Overrides = None
+) -> list["Category"]:
+    """Learn the classes of `labelled`, which is class folders, a table or shards, and start a catalogue in `run`."""
+    from ncenet.config import load_config
+    from ncenet.data.collection import collect_labelled
+
+    config, shelf = load_config(recipe, overrides), _shelf(run)
+    config = config.model_copy(update={"precision": once(lambda: shelf.run.continued(config).precision)})
+    with collect_labelled(labelled) as images:
+        once(lambda: shelf.run.continued(config, images.checksum))
+
+        from ncenet.engine import own_images
+
+        own_images.fit(config, shelf, images, str(user_path(labelled).resolve()))
+    return once(lambda: categories(run))
+
+
+@job()
+def discover(
+    run: str | Path,
+    images: str | Path,
+    *,
+    new: int | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides = None,
+) -> "Discovery":
+    """Learn from a batch of unlabelled images, and add its new categories: `new` of them, or as many as it has.
+
+    Each image's assignment is written to the run folder, and to the CSV file `out` too.
+    """
+    shelf = _shelf(run)
+    config, history = _config(shelf, overrides, "discovery.min_images"), once(shelf.history)
+    if len(history.sessions) < history.fixed:
+        raise NcenetError(f"{run} is an unfinished benchmark. Repeat its `ncenet train` command first.")
+    if new is None and config.discovery.count == "given":
+        raise NcenetError(f"{run} has discovery.count=given. Say how many categories are new with --new.")
+    if new is not None and new < 0:
+        raise NcenetError(f"The number of new categories cannot be {new}.")
+    table = _table(out)
+    with _unlabelled(images) as batch:
+        from ncenet.engine import own_images
+
+        return own_images.discover(config, shelf, batch, new, str(images), table)
+
+
+@job()
+def predict(
+    run: str | Path, images: str | Path, out: str | Path | None = None, *, overrides: Overrides = None
+) -> "Predictions":
+    """Name each image, and write the answers to the CSV file `out`. The run is not changed."""
+    shelf = _shelf(run)
+    config, table = _config(shelf, overrides), _table(out)
+    with _unlabelled(images) as found:
+        from ncenet.engine import own_images
+
+        predictions = own_images.predict(config, shelf, found)
+    if table:
+        once(lambda: predictions.write(table))
+    return predictions
+
+
+@job()
+def export(
+    run: str | Path, images: str | Path, out: str | Path, *, link: bool = False, overrides: Overrides = None
+) -> "Predictions":
+    """Copy or link each image into its category's folder, under the new folder `out`."""
+    from ncenet.reporting import folders
+
+    shelf, target = _shelf(run), user_path(out)
+    config = _config(shelf, overrides)
+    once(lambda: folders.check_free(target))
+    with _unlabelled(images) as found:
+        from ncenet.engine import own_images
+
+        predictions = own_images.predict(config, shelf, found)
+        once(lambda: folders.sort_into(target, found, predictions, link))
+    return predictions
+
+
+def categories(run: str | Path) -> list["Category"]:
+    """The run's categories, oldest first."""
+    return list(_shelf(run).history().categories().values())
+
+
+def rename(run: str | Path, category: str | int, name: str) -> "Category":
+    """`category` is a name or an id."""
+    return _shelf(run).edit(lambda history: history.renamed(category, name)).find(name.strip())
+
+
+def merge(run: str | Path, *categories: str | int) -> "Category":
+    """Make one category of several, given by name or id. The oldest keeps its id."""
+    from ncenet.engine.history import Merge
+
+    history = _shelf(run).edit(lambda history: history.merged(list(categories)))
+    step = history.steps[-1]
+    assert isinstance(step, Merge)
+    return history.find(step.categories[0])
+
+
+def undo(run: str | Path) -> str:
+    """Take back the last `discover`, `rename` or `merge`, and say what that was."""
+    undone = ""
+
+    def change(history: "History") -> "History":
+        nonlocal undone
+        earlier, undone = history.undone()
+        return earlier
+
+    _shelf(run).edit(change)
+    return undone
+
+
+def report(run: str | Path, out: str | Path | None = None) -> Path:
+    """Write one self-contained HTML page, by default RUN/report.html, and return its path."""
+    shelf = _shelf(run)
+    history, path = shelf.history(), user_path(out) if out else shelf.run.path / "report.html"
+    outputs.check_replaceable(path)
+
+    from ncenet.reporting.page import write_page
+
+    write_page(shelf, history, path)
+    return path
+
+
+def _shelf(run: str | Path) -> "Shelf":
+    from ncenet.engine.run_folder import RunFolder
+    from ncenet.engine.shelf import Shelf
+
+    return Shelf(RunFolder(user_path(run)))
+
+
+def _config(shelf: "Shelf", overrides: Overrides, *also_free: str) -> "Config":
+    """The run's own settings, with those changes that leave its model and catalogue valid."""
+    from ncenet.config import differences, overridden
+    from ncenet.engine.run_folder import FREE_KEYS
+
+    once(shelf.history)
+    record = once(shelf.run.record)
+    if record is None:
+        raise NcenetError(f"{shelf.run.path} has lost its run.json. Restore it from a copy.")
+    config, free = overridden(record.config, overrides or {}), sorted({*FREE_KEYS, *also_free})
+    if fixed := [key for key in differences(record.config, config) if key not in free]:
+        raise NcenetError(f"{fixed[0]} was fixed when the run started. These can change: {', '.join(free)}.")
+    if config.backbone.weights and not Path(config.backbone.weights).exists():
+        raise NcenetError(f"The pretrained weights are not in {config.backbone.weights}. Add backbone.weights=FILE.")
+    return config
+
+
+def _table(out: str | Path | None) -> Path | None:
+    if out is None:
+        return None
+    path = user_path(out)
+    once(lambda: outputs.check_replaceable(path))
+    once(lambda: outputs.check_replaceable(outputs.skipped_beside(path)))
+    return path
+
+
+@contextmanager
+def _unlabelled(images: str | Path) -> Iterator["Collection"]:
+    from ncenet.data.collection import collect
+    from ncenet.data.sources import read_unlabelled
+
+    with collect(read_unlabelled(images), images) as found:
+        yield found

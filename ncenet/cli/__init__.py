@@ -1,0 +1,34 @@
+"""The `ncenet` command."""
+
+import os
+import sys
+
+import typer
+
+from ncenet import launcher
+from ncenet.cli import benchmarks, catalogue
+from ncenet.errors import NcenetError, brief
+
+app = typer.Typer(
+    help="Continual generalized category discovery: find new image categories and keep the old ones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(catalogue.app)
+app.add_typer(benchmarks.app)
+
+
+def main(*command: str) -> None:
+    """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
+    launcher.restore_threads()
+    launcher.end_with_launcher()
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.
+    try:
+        app([*command, *sys.argv[1:]], prog_name="ncenet")
+    except (NcenetError, OSError) as error:
+        message = str(error) if isinstance(error, NcenetError) else brief(error)
+        if launcher.processes() > 1:
+            launcher.leave(message)
+        sys.exit(f"Error: {message}")

@@ -1,0 +1,63 @@
+"""Telling a source's usable images from its other files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ncenet.data import images
+from ncenet.data.images import BadImage
+from ncenet.data.sources import Sample
+from ncenet.errors import NcenetError, brief
+from ncenet.progress import bar
+
+THREAD_BYTES = 64 * 1024  # A smaller file decodes faster than it is handed to a thread.
+WAITING_BYTES = 32 * 2**20
+
+
+def screen(samples: Iterable[Sample], skipped: dict[str, str]) -> Iterator[tuple[Sample, bytes, str]]:
+    """Each usable sample in order, with its content and true extension. `skipped` gets the others' reasons."""
+    kept, lost = set(), {}
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        for group in _groups(bar("Reading images", "images", _readable(samples))):
+            large = sum(map(_size, group)) > THREAD_BYTES * len(group)
+            for sample, verdict in zip(group, (threads.map if large else map)(_check, group), strict=True):
+                if isinstance(verdict, BadImage):
+                    skipped[sample.origin], lost[sample.label] = str(verdict), sample.origin
+                else:
+                    kept.add(sample.label)
+                    yield sample, *verdict
+    if unusable := sorted(label for label in lost.keys() - kept if label[1]):
+        origin = lost[unusable[0]]
+        raise NcenetError(f"The class '{unusable[0][1]}' has no usable image ({origin}: {skipped[origin]}). Remove it.")
+
+
+def _check(sample: Sample) -> tuple[bytes, str] | BadImage:
+    if isinstance(sample.content, OSError):
+        return BadImage(brief(sample.content))
+    try:
+        return sample.content, images.check(sample.content)
+    except BadImage as error:
+        return error
+
+
+def _size(sample: Sample) -> int:
+    return len(sample.content) if isinstance(sample.content, bytes) else 0
+
+
+def _groups(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    group, size = [], 0
+    for sample in samples:
+        group.append(sample)
+        size += _size(sample)
+        if size > WAITING_BYTES or len(group) == 64:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def _readable(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Keep a failure to read the source apart from a failure to write what was read."""
+    try:
+        yield from samples
+    except OSError as error:
+        raise NcenetError(f"Cannot read the source: {brief(error)}") from error

@@ -1,0 +1,49 @@
+"""The thumbnails that a session keeps for the report, which must work when the images are gone."""
+
+import base64
+import io
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ncenet.data.images import decode
+from ncenet.data.shards import ImageSet
+from ncenet.discovery.catalogue import Answers
+from ncenet.discovery.clusters import NONE
+
+SIDE = 64
+TYPICAL, DOUBTFUL, STRAYS = 6, 3, 24
+
+
+def pick(images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int) -> list[dict[str, Any]]:
+    """Typical images of the categories from `first_new` on, doubtful ones of every category, and some strays."""
+    confidence = (answers.confidences * (answers.categories == labels[:, None])).sum(1)
+    chosen: list[tuple[int, str]] = [(index, "stray") for index in np.flatnonzero(labels == NONE)[:STRAYS]]
+    for category in np.unique(labels[labels != NONE]):
+        rows = np.flatnonzero(labels == category)
+        rows = rows[np.argsort(-confidence[rows].round(1) - answers.typicality[rows], kind="stable")]
+        typical = rows[: min(TYPICAL, (len(rows) + 1) // 2) if category >= first_new else 0]
+        rest = rows[len(typical) :]
+        doubtful = rest[np.argsort(confidence[rest], kind="stable")[:DOUBTFUL]]
+        chosen += [(index, "typical") for index in typical] + [(index, "doubtful") for index in doubtful]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        pictures = threads.map(lambda choice: _thumbnail(images.read(choice[0])), chosen)
+        return [
+            {
+                "category": int(labels[index]),
+                "kind": kind,
+                "confidence": round(float(confidence[index]), 4),
+                "origin": images.origin(index),
+                "webp": picture,
+            }
+            for (index, kind), picture in zip(chosen, pictures, strict=True)
+        ]
+
+
+def _thumbnail(content: bytes) -> str:
+    image, buffer = Image.fromarray(decode(content, SIDE)), io.BytesIO()
+    ImageOps.fit(image, (min(image.size),) * 2).save(buffer, "WEBP", quality=75, method=2)
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,96 @@
+"""Sessions and answers for a user's own images."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ncenet import distributed, outputs
+from ncenet.config import Config
+from ncenet.data.collection import Collection
+from ncenet.data.splitting import hold_out
+from ncenet.engine import checkpoints
+from ncenet.engine.cataloguing import catalogue_base, catalogue_batch
+from ncenet.engine.context import Context
+from ncenet.engine.history import History
+from ncenet.engine.loop import train_session
+from ncenet.engine.opening import lock, reopen_run, start_run
+from ncenet.engine.predictions import Discovery, Prediction, Predictions
+from ncenet.engine.run_folder import FORMAT
+from ncenet.engine.shelf import ASSIGNMENTS, SKIPPED, Shelf
+from ncenet.errors import NcenetError
+
+ANSWER_IMAGES = 16384
+
+
+def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
+    run = shelf.run
+    assert images.labels is not None
+    with start_run(config, run, source, images.checksum) as context:
+        if distributed.on_first_rank(run.history):
+            return
+        held = hold_out(images.labels, config.seed)
+        if 0 not in distributed.on_first_rank(run.trained):
+            train_session(context, run, 0, images[np.flatnonzero(~held)], images[np.flatnonzero(held)])
+        session = catalogue_base(context, shelf, images, held, images.classes, source)
+        distributed.on_first_rank(lambda: outputs.write_skipped(shelf.path(0, SKIPPED), images.skipped))
+        distributed.on_first_rank(lambda: run.save_history(History(format=FORMAT, fixed=1).then(session)))
+
+
+def discover(
+    config: Config, shelf: Shelf, batch: Collection, count: int | None, source: str, out: Path | None
+) -> Discovery:
+    run, distinct = shelf.run, batch.distinct()
+    with lock(run), reopen_run(config, run, batch.checksum) as context:
+        history = distributed.on_first_rank(shelf.history)
+        session = len(history.sessions)
+        met, counted = distributed.on_first_rank(lambda: [np.isin(distinct.keys, keys) for keys in shelf.met(session)])
+        # An earlier batch's strays get another chance, as this one may bring more of their kind.
+        images = distinct[np.flatnonzero(~counted & ~met.all())]
+        if count and len(images) < 2 * count:
+            raise NcenetError(
+                f"{source} has {len(images)} images that the run has not learnt from, too few for {count} new "
+                "categories. To do the last session again, `ncenet undo` it first."
+            )
+        if len(images):
+            distributed.on_first_rank(lambda: shelf.begin(session, images.checksum))
+            if session not in distributed.on_first_rank(run.trained):
+                train_session(context, run, session, images, None)
+            history = history.then(catalogue_batch(context, shelf, history, images, count, source))
+        predictions = _answer(context, shelf, history, batch)
+        assignments = shelf.path(session, ASSIGNMENTS) if len(images) else None
+
+        def commit() -> None:
+            for path in filter(None, (assignments, out)):
+                predictions.write(path)
+            if len(images):
+                run.save_history(history)
+
+        distributed.on_first_rank(commit)
+    new = [category for category in history.categories().values() if category.session == session]
+    repeats = len(batch) - len(images)
+    return Discovery(session if len(images) else None, new, repeats, predictions, out or assignments)
+
+
+def predict(config: Config, shelf: Shelf, images: Collection) -> Predictions:
+    with reopen_run(config, shelf.run, images.checksum) as context:
+        context.feed.stop_caching()
+        return _answer(context, shelf, distributed.on_first_rank(shelf.history), images)
+
+
+def _answer(context: Context, shelf: Shelf, history: History, images: Collection) -> Predictions:
+    session, groups = len(history.sessions) - 1, np.array(history.groups())
+    names = {id_: category.name for id_, category in history.categories().items()}
+    weights = checkpoints.load_model(shelf.run.model(session))
+    catalogue = distributed.on_first_rank(lambda: shelf.catalogue(session))
+    rows = []
+    for start in range(0, len(images), ANSWER_IMAGES):
+        part = images[np.arange(len(images))[start : start + ANSWER_IMAGES]]
+        answers = catalogue.answer(context.describe(part, "Naming images", weights)[0], groups)
+        columns = answers.categories, answers.confidences.astype(float).round(4), answers.unknown
+        rows += [
+            Prediction(path, names[best], sure, names[second], next_sure, unknown, best)
+            for path, (best, second), (sure, next_sure), unknown in zip(
+                part.origins, *(column.tolist() for column in columns), strict=True
+            )
+        ]
+    return Predictions(rows, images.skipped)

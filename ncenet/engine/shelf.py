@@ -1,0 +1,100 @@
+"""The catalogue's files in a run folder. Only the first rank comes here, and a writer holds the folder's lock."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ncenet.data.shards import as_keys
+from ncenet.engine.history import History
+from ncenet.engine.run_folder import RunFolder
+from ncenet.errors import NcenetError, brief
+from ncenet.files import exclusive, publish, writing
+
+if TYPE_CHECKING:
+    from ncenet.discovery.catalogue import Catalogue
+
+CATALOGUE, IMAGES, GALLERY, CONFUSION = "catalogue.safetensors", "images.safetensors", "gallery.json", "confusion.json"
+ASSIGNMENTS, SKIPPED, BATCH = "assignments.csv", "skipped.csv", "batch.txt"
+
+
+@dataclass(frozen=True)
+class Shelf:
+    run: RunFolder
+
+    def path(self, session: int, name: str) -> Path:
+        return self.run.model(session).with_name(name)
+
+    def history(self) -> History:
+        """Of a run that has a catalogue."""
+        if history := self.run.history():
+            return history
+        if self.run.record() is None:
+            raise NcenetError(f"{self.run.path} is not a run folder. Make one with `ncenet fit`.")
+        raise NcenetError(f"{self.run.path} has no catalogue yet. Repeat its `ncenet fit` or `ncenet train` command.")
+
+    def edit(self, change: Callable[[History], History]) -> History:
+        self.history()  # Taking the lock would create a mistyped folder.
+        with exclusive(self.run.path):
+            history = change(self.history())
+            self.run.save_history(history)
+            if len(history.sessions) >= history.fixed:
+                self.discard(len(history.sessions))
+        return history
+
+    def discard(self, first: int) -> None:
+        """Delete what sessions from `first` on have left."""
+        for folder in self.run.path.glob("sessions/*"):
+            if folder.name.isdecimal() and int(folder.name) >= first:
+                with writing(folder):
+                    self.path(int(folder.name), BATCH).unlink(missing_ok=True)
+                    shutil.rmtree(self.run.board(int(folder.name)), ignore_errors=True)
+                    shutil.rmtree(folder)
+
+    def begin(self, session: int, batch: str) -> None:
+        """Keep the training that an unfinished attempt at this session did, if that was on the same images."""
+        mark = self.path(session, BATCH)
+        self.discard(session + (mark.is_file() and mark.read_text() == batch))
+        publish(mark, batch.encode())
+
+    def catalogue(self, session: int) -> "Catalogue":
+        from ncenet.discovery.catalogue import Catalogue
+
+        with self._reading(session, CATALOGUE) as path:
+            return Catalogue.from_arrays(safetensors.numpy.load(path.read_bytes()))
+
+    def met(self, sessions: int) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of the images that the first sessions met, and of those that they learnt from."""
+        keys, counted = [], []
+        for session in range(sessions):
+            with self._reading(session, IMAGES) as path:
+                arrays = safetensors.numpy.load(path.read_bytes())
+                keys.append(as_keys(arrays["digests"]))
+                counted.append(keys[-1][arrays["categories"] >= 0])
+        return np.concatenate(keys), np.concatenate(counted)
+
+    def read_json(self, session: int, name: str) -> Any:
+        with self._reading(session, name) as path:
+            return json.loads(path.read_bytes())
+
+    def write_json(self, session: int, name: str, content: object) -> None:
+        publish(self.path(session, name), json.dumps(content).encode())
+
+    def write_arrays(self, session: int, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        whole = {key: np.require(array, requirements="C") for key, array in arrays.items()}
+        publish(self.path(session, name), safetensors.numpy.save(whole))
+
+    @contextmanager
+    def _reading(self, session: int, name: str) -> Iterator[Path]:
+        path = self.path(session, name)
+        try:
+            yield path
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise NcenetError(f"{path} is missing or damaged ({brief(error)}). Restore it from a copy.") from error
