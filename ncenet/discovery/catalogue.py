@@ -23,9 +23,9 @@ UNKNOWN_SHARE = 0.02  # Of a labelled class's unseen images, this many look like
 RIDGE = 0.01
 NUMBERS = ("novelty", "separation", "floor", "temperature")
 ROUNDS = 3
-SMOOTHING = 0.7  # The share of an image's scores that its neighbours give, while a session assigns it.
+SMOOTHING = 0.5  # The share of an image's scores that its neighbours give, while a session assigns it.
 SURE = 0.8
-O=dict(full=0,fl=1,mix=.7,prior=.5)
+PRIOR = 0.25  # The power of a category's count in the batch. At 1, the large new ones swallow their neighbours.
 
 
 class Answers(NamedTuple):
@@ -140,7 +140,7 @@ class Catalogue:
         """
         space, frozen, known, count = self.spread.space, self.frozen.space, len(self), found.max() + 1
         points = space.points(features)
-        old, near = self.modes.cosines(points, space), neighbours(points if O["full"] else search.points, search.smallest)
+        old, near = self.modes.cosines(points, space), neighbours(search.points, search.smallest)
         strays = (search.fit < self.floor) & (found == NONE)
         labels = np.where(found == NONE, old.argmax(1), found + known)
         for _ in range(ROUNDS):
@@ -149,11 +149,10 @@ class Catalogue:
                 members = np.where((labels >= known) & ~strays, labels - known, NONE)
                 new = Modes.none(features.shape[1]).grown(features, members, frozen, random)
                 cosines = np.hstack([old, new.cosines(points, space)])
-                strays[strays] = nearest(search.points[strays], new.directions(frozen))[1] < self.floor * O["fl"]
-            SMOOTHING=O["mix"]
+                strays[strays] = nearest(search.points[strays], new.directions(frozen))[1] < self.floor
             cosines = (1 - SMOOTHING) * cosines + SMOOTHING / near.shape[1] * sum(cosines[rows] for rows in near.T)
             sizes = np.bincount(labels[~strays], minlength=known + count)
-            chances = softmax(cosines / self.temperature + np.log(sizes + 5, dtype=np.float32) * O["prior"], axis=1)
+            chances = softmax(cosines / self.temperature + PRIOR * np.log(sizes + 5, dtype=np.float32), axis=1)
             labels = _keeping(labels, chances.argmax(1), ~strays, known)
         return np.where(strays, NONE, labels), chances.max(1) > SURE
 

@@ -79,9 +79,12 @@ def _readings(table: Path) -> Iterator[Rows]:
     """Each sheet of a workbook, or a text under each separator."""
     if table.suffix.lower() in WORKBOOKS:
         try:
-            book = CalamineWorkbook.from_path(table, load_merged_cells=False)
+            book = CalamineWorkbook.from_path(table)
             for sheet in book.sheet_names:
-                yield [list(map(_text, row)) for row in book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)]
+                yield [
+                    list(map(_text, row))
+                    for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
+                ]
         except CalamineError as error:
             raise NcenetError(f"{table} is not a readable workbook: {brief(error)}") from error
         return
