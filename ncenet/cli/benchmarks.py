@@ -83,7 +83,7 @@ def benchmark(
     """Time the incremental step beside a literal implementation. Needs no data and no network."""
     from ncenet.config import load_config
 
-    config = load_config(recipe, parse_settings(settings) | {"cache.views": 0})
+    config = load_config(recipe, parse_settings(settings) | {"cache.views": 0, "incremental.epochs": 1})
     if launcher.processes() > 1:
         raise NcenetError("The benchmark runs in one process.")
 

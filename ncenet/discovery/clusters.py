@@ -9,7 +9,6 @@ from scipy import sparse
 NONE = -1  # The label of a point that is in no cluster.
 SAMPLE = 150
 CLOSEST = 0.95  # The quantile of cosines that stands for the most alike images.
-DOUBT = 10  # A cluster of this size counts as half as separate as it looks: a class's rare kinds lie far out.
 
 
 def group_sums(values: np.ndarray, labels: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,8 +56,11 @@ class Clusters:
         for one, row in enumerate(cosines):
             for other in np.argsort(-row)[: min(partners, len(self) - 1)]:
                 link = _closeness(members[one] @ members[other].T) / np.sqrt(within[one] * within[other])
-                size = self.counts[[one, other]].min()
-                separations[one, other] = separations[other, one] = (1 - link) * size / (size + DOUBT)
+                # A class's rare kinds lie far out, so a small cluster is less separate from a large one than it looks.
+                small, large = sorted(self.counts[[one, other]])
+                separations[one, other] = separations[other, one] = (
+                    (1 - link) * small / (small + 3 + min(12, large / 12))
+                )
         return separations
 
     def settled(self, rivals: np.ndarray, smallest: int, rounds: int) -> "Clusters":

@@ -13,7 +13,7 @@ SEEDS = 1000
 PARTNERS = 3
 STANDARD_ERRORS = 1.5
 GAIN_WEIGHT = 0.5
-DOUBT = 30  # A cluster of this size counts as half as novel as it looks: the search picked it for looking so.
+DOUBT = 30  # In a large batch, a cluster of this size is half as novel as it looks: it was picked for looking so.
 PRUNED_SHARE = 0.25
 
 
@@ -84,7 +84,8 @@ class Search:
         error = np.sqrt(variance * ((1 / self.sizes[modes] + 1 / cells) @ shares**2))
         own = clusters.labels[inside]
         gain = np.bincount(own, clusters.cosines[inside, own] - self.rivals[inside]) / clusters.counts
-        return (mean - STANDARD_ERRORS * error + GAIN_WEIGHT * gain) * clusters.counts / (clusters.counts + DOUBT)
+        doubt = min(DOUBT, len(self.points) ** 0.5)
+        return (mean - STANDARD_ERRORS * error + GAIN_WEIGHT * gain) * clusters.counts / (clusters.counts + doubt)
 
     def propose(self, count: int, random: np.random.Generator) -> Clusters:
         """More clusters than are needed: by turns, the neighbourhood mean that improves most on what points have."""

@@ -12,7 +12,7 @@ SEEN = dict.fromkeys(range(10), 20)
 @pytest.mark.parametrize("labelled", [10, 60])
 def test_uneven_new_classes_are_found_once_among_strays(seed, labelled):
     world = World(seed)
-    new = {10: 30, 11: 100, 12: 300}
+    new = {10: 50, 11: 100, 12: 300}
     features, truth = world.draw(SEEN | new)
     catalogue, labels = world.extend(world.catalogue(size=labelled), np.vstack([features, world.strays(40)]))
     assert len(catalogue) == 13

@@ -49,7 +49,7 @@ def test_novelty(seed):
         error = np.sqrt(spread * sum(s**2 * (1 / sizes[h] + 1 / np.sum(homes == h)) for h, s in shares.items()))
         gain = np.mean([cosines[i] - max(0.2, *(modes @ points[i])) for i in np.flatnonzero(inside)])
         literal = mean - search.STANDARD_ERRORS * error + search.GAIN_WEIGHT * gain
-        assert value == pytest.approx(literal * inside.sum() / (inside.sum() + search.DOUBT), abs=1e-5)
+        assert value == pytest.approx(literal * inside.sum() / (inside.sum() + np.sqrt(60)), abs=1e-5)
 
 
 @pytest.mark.parametrize("count", [12, 2000])

@@ -24,7 +24,7 @@ base:
   temperature: 0.1
   supervised_weight: 0.35
 incremental:
-  epochs: 20
+  epochs: 0
   lr: 1.0e-4
 ncrl:
   weight: 0.1
