@@ -2,17 +2,20 @@
 
 import csv
 import io
+import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ncenet.errors import NcenetError
 from ncenet.files import publish
 
-PREDICTIONS = ("path", "category", "confidence", "runner_up", "runner_up_confidence", "unknown", "category_id")
-SKIPPED = ("skipped_path", "reason")
+# How each kind of file starts.
+PREDICTIONS = "path,category,confidence,runner_up,runner_up_confidence,unknown,category_id"
+SKIPPED = "skipped_path,reason"
 REPORT = "<!DOCTYPE html><!-- ncenet report -->"
-EXPORT_MARK = ".ncenet-export"
+EXPORT_MARK, EXPORT_UNKNOWN = ".ncenet-export", "_unknown"
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
@@ -25,11 +28,11 @@ def from_cell(text: str) -> str:
     return text[1:] if text.startswith("'") and FORMULA.match(text[1:]) else text
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
     """With a byte order mark, without which Excel garbles accents."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(header)
+    writer.writerow(header.split(","))
     writer.writerows([to_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     publish(path, text.getvalue().encode("utf-8-sig", errors="backslashreplace"))
 
@@ -46,18 +49,21 @@ def write_skipped(path: Path, skipped: Mapping[str, str]) -> None:
         path.unlink(missing_ok=True)
 
 
-def is_output(start: bytes) -> bool:
-    """Whether a file that starts so is one of our tables or reports."""
-    marks = (",".join(PREDICTIONS), ",".join(SKIPPED), REPORT)
-    return start.removeprefix(b"\xef\xbb\xbf").startswith(tuple(mark.encode() for mark in marks))
-
-
-def check_replaceable(path: Path) -> None:
-    """A mistyped --out must not destroy an image or a table of labels."""
-    if path.is_file():
+def is_output(path: Path, kinds: Sequence[str] = (PREDICTIONS, SKIPPED, REPORT)) -> bool:
+    """Whether this file is one of our tables or reports."""
+    try:
         with path.open("rb") as file:
-            start = file.read(256)
-        if not start or is_output(start):
-            return
-    if path.exists():
-        raise NcenetError(f"{path} exists, and is not a table or report from ncenet. Choose another --out.")
+            return file.read(256).removeprefix(BOM_UTF8).startswith(tuple(kind.encode() for kind in kinds))
+    except OSError:
+        return False
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    """A mistyped --out must not destroy an image or a table of labels."""
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_output(path, [kind]))):
+        raise NcenetError(f"{path} exists, and is not this command's own output. Choose another --out.")
+
+
+def printable(name: str | Path) -> str:
+    """A file's name may hold bytes that are no text."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -53,9 +53,8 @@ def discover(
     Each image's assignment is written to the run folder, and to the CSV file `out` too.
     """
     shelf = _shelf(run)
-    config, history = _config(shelf, overrides, "discovery.min_images"), once(shelf.history)
-    if len(history.sessions) < history.fixed:
-        raise NcenetError(f"{run} is an unfinished benchmark. Repeat its `ncenet train` command first.")
+    config = _config(shelf, overrides, "discovery.min_images")
+    once(shelf.finished)
     if new is None and config.discovery.count == "given":
         raise NcenetError(f"{run} has discovery.count=given. Say how many categories are new with --new.")
     if new is not None and new < 0:
@@ -138,7 +137,7 @@ def report(run: str | Path, out: str | Path | None = None) -> Path:
     """Write one self-contained HTML page, by default RUN/report.html, and return its path."""
     shelf = _shelf(run)
     history, path = shelf.history(), user_path(out) if out else shelf.run.path / "report.html"
-    outputs.check_replaceable(path)
+    outputs.check_replaceable(path, outputs.REPORT)
 
     from ncenet.reporting.page import write_page
 
@@ -174,8 +173,8 @@ def _table(out: str | Path | None) -> Path | None:
     if out is None:
         return None
     path = user_path(out)
-    once(lambda: outputs.check_replaceable(path))
-    once(lambda: outputs.check_replaceable(outputs.skipped_beside(path)))
+    once(lambda: outputs.check_replaceable(path, outputs.PREDICTIONS))
+    once(lambda: outputs.check_replaceable(outputs.skipped_beside(path), outputs.SKIPPED))
     return path
 
 

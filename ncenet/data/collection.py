@@ -15,6 +15,7 @@ from ncenet.data.shards import ImageSet
 from ncenet.data.sources import Sample, read_source
 from ncenet.errors import NcenetError
 from ncenet.files import writing
+from ncenet.outputs import printable
 from ncenet.progress import note
 
 FEWEST_IMAGES, ENOUGH_IMAGES = 5, 10
@@ -42,7 +43,7 @@ class Collection(ImageSet):
             digests.append(digest(content))
         self.digests = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, DIGEST_BYTES)
         numbers = {label: number for number, label in enumerate(sorted(set(labels))) if label[1]}
-        self.classes = [name.encode(errors="replace").decode() for _, name in numbers]
+        self.classes = [printable(name) for _, name in numbers]
         self.labels = np.array([numbers[label] for label in labels]) if numbers else None
 
     def __getitem__(self, chosen: np.ndarray) -> Self:

@@ -13,7 +13,7 @@ from ncenet.errors import brief
 # Pillow's name for each format that we read, and its extension in a shard.
 EXTENSIONS = {"JPEG": "jpg", "PNG": "png", "WEBP": "webp", "TIFF": "tiff", "BMP": "bmp", "GIF": "gif", "PPM": "ppm"}
 EXTENSIONS |= {"HEIF": "heic"}
-SUFFIXES = {f".{name}" for name in (*EXTENSIONS.values(), "jpeg", "tif", "pgm", "heif")}
+SUFFIXES = {f".{name}" for name in (*EXTENSIONS.values(), "jpeg", "jfif", "tif", "pgm", "heif")}
 MAX_BYTES = 256 * 2**20
 TOO_LARGE = f"over {MAX_BYTES // 2**20} MB"
 MAX_PIXELS = 80_000_000

@@ -9,7 +9,9 @@ from ncenet.discovery.clusters import NONE, Clusters, group_sums
 from ncenet.discovery.space import blocks, nearest, neighbours
 
 NEIGHBOURS = 10
-SEEDS = 1000
+SEEDS = 1000, 8000  # The fewest and the most neighbourhoods that are tried.
+OFFER = 512  # The most points that one of them claims at first.
+MOST_CLUSTERS = 1500
 PARTNERS = 3
 STANDARD_ERRORS = 1.5
 GAIN_WEIGHT = 0.5
@@ -93,7 +95,7 @@ class Search:
         labels, best = np.full(len(points), NONE), self.rivals.copy()
         if len(points) < self.smallest:
             return Clusters(points, labels)
-        seeds = random.permutation(len(points))[: max(SEEDS, len(points) // NEIGHBOURS)]
+        seeds = random.permutation(len(points))[: np.clip(len(points) // NEIGHBOURS, *SEEDS)]
         offers = []  # For each seed, the points that would prefer it, and their cosines.
         for block in blocks(len(seeds), len(points)):
             near = neighbours(points, size, seeds[block])
@@ -101,10 +103,13 @@ class Search:
             cosines = groups.directions @ points.T
             own = groups.cosines[np.arange(near.size), groups.labels]
             np.put_along_axis(cosines, near, own.reshape(near.shape), axis=1)
-            offers += [(won := np.flatnonzero(row > best).astype(np.int32), row[won]) for row in cosines]
+            for row in cosines:
+                won = np.flatnonzero(row > best)
+                won = won[np.argpartition(-row[won], OFFER)[:OFFER]] if len(won) > OFFER else won
+                offers.append((won, row[won]))
 
         queue, taken = [(-np.inf, seed) for seed in range(len(offers))], 0
-        while queue and taken < max(2 * count, len(points) // (3 * NEIGHBOURS), NEIGHBOURS):
+        while queue and taken < max(2 * count, np.clip(len(points) // (3 * NEIGHBOURS), NEIGHBOURS, MOST_CLUSTERS)):
             seed = heapq.heappop(queue)[1]
             rows, cosines = offers[seed]
             better = cosines > best[rows]

@@ -12,6 +12,7 @@ from ncenet.engine import checkpoints, gallery
 from ncenet.engine.context import Context
 from ncenet.engine.history import History, Session
 from ncenet.engine.shelf import CATALOGUE, GALLERY, IMAGES, Shelf
+from ncenet.outputs import printable
 
 
 def catalogue_base(
@@ -68,5 +69,4 @@ def _write(
         session, GALLERY, gallery.pick(images, labels, catalogue.answer(features), len(catalogue) - len(names))
     )
     counts = {id_: count for id_, count in enumerate(np.bincount(labels[labels != NONE]).tolist()) if count}
-    source = source.encode(errors="replace").decode()
-    return Session(source=source, names=names, counts=counts, strays=int((labels == NONE).sum()))
+    return Session(source=printable(source), names=names, counts=counts, strays=int((labels == NONE).sum()))

@@ -18,7 +18,7 @@ class Category:
     id: int
     name: str
     session: int  # In which it arrived.
-    images: int  # That it was learnt from.
+    images: int  # That sessions put in it.
     merged: tuple[int, ...] = ()  # Ids that it has taken in.
 
 
@@ -26,7 +26,7 @@ class Session(BaseModel):
     kind: Literal["session"] = "session"
     source: str
     names: list[str]  # Of the categories that it added.
-    counts: dict[int, int]  # Images learnt from, by category id.
+    counts: dict[int, int]  # Images placed, by category id.
     strays: int
 
 

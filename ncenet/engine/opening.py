@@ -10,6 +10,7 @@ from ncenet.engine.run_folder import Record, RunFolder, conflicts, installed_ver
 from ncenet.engine.runtime import join, suits
 from ncenet.errors import NcenetError
 from ncenet.files import exclusive
+from ncenet.outputs import printable
 from ncenet.progress import note
 
 
@@ -26,7 +27,7 @@ def start_run(config: Config, run: RunFolder, data: str, data_checksum: str) -> 
     with open_context(config) as context:
         record = Record(
             config=context.config,
-            data=data,
+            data=printable(data),
             data_checksum=data_checksum,
             backbone_checksum=context.backbone.weights_checksum,
             hardware=context.runtime.hardware,

@@ -18,8 +18,10 @@ from ncenet.engine.predictions import Discovery, Prediction, Predictions
 from ncenet.engine.run_folder import FORMAT
 from ncenet.engine.shelf import ASSIGNMENTS, SKIPPED, Shelf
 from ncenet.errors import NcenetError
+from ncenet.progress import note
 
 ANSWER_IMAGES = 16384
+MOST_IMAGES = 200_000  # In one session. Each is compared with all the others.
 
 
 def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
@@ -43,14 +45,11 @@ def discover(
     with lock(run), reopen_run(config, run, batch.checksum) as context:
         history = distributed.on_first_rank(shelf.history)
         session = len(history.sessions)
-        met, counted = distributed.on_first_rank(lambda: [np.isin(distinct.keys, keys) for keys in shelf.met(session)])
-        # An earlier batch's strays get another chance, as this one may bring more of their kind.
-        images = distinct[np.flatnonzero(~counted & ~met.all())]
-        if count and len(images) < 2 * count:
-            raise NcenetError(
-                f"{source} has {len(images)} images that the run has not learnt from, too few for {count} new "
-                "categories. To do the last session again, `ncenet undo` it first."
-            )
+        images = distinct[distributed.on_first_rank(lambda: shelf.unlearnt(distinct.keys, session))]
+        if len(images) > MOST_IMAGES:
+            raise NcenetError(f"{source} has over {MOST_IMAGES:,} new images. Give them in several batches.")
+        if count and 0 < len(images) < 2 * count:
+            raise NcenetError(f"{source} has {len(images)} new image(s), too few for {count} new categories.")
         if len(images):
             distributed.on_first_rank(lambda: shelf.begin(session, images.checksum))
             if session not in distributed.on_first_rank(run.trained):
@@ -74,7 +73,10 @@ def discover(
 def predict(config: Config, shelf: Shelf, images: Collection) -> Predictions:
     with reopen_run(config, shelf.run, images.checksum) as context:
         context.feed.stop_caching()
-        return _answer(context, shelf, distributed.on_first_rank(shelf.history), images)
+        history = distributed.on_first_rank(shelf.history)
+        if len(history.sessions) < history.fixed:
+            note(f"The benchmark is unfinished. These are the answers of session {len(history.sessions) - 1}.")
+        return _answer(context, shelf, history, images)
 
 
 def _answer(context: Context, shelf: Shelf, history: History, images: Collection) -> Predictions:

@@ -24,8 +24,9 @@ class Predictions:
     skipped: dict[str, str]  # The reason for each file that has no row.
 
     def write(self, path: Path) -> None:
-        # With ./ before it, a path is still a path, and no spreadsheet takes it for a formula.
-        rows = (row._replace(path="./" + row.path) if outputs.FORMULA.match(row.path) else row for row in self.rows)
+        # With ./ before it, a path is still a path, and no spreadsheet trims it or takes it for a formula.
+        starts = tuple("=+-@' \t\r\n")
+        rows = (row._replace(path="./" + row.path) if row.path.startswith(starts) else row for row in self.rows)
         outputs.write_csv(path, outputs.PREDICTIONS, rows)
         outputs.write_skipped(outputs.skipped_beside(path), self.skipped)
 

@@ -40,12 +40,23 @@ class Shelf:
             raise NcenetError(f"{self.run.path} is not a run folder. Make one with `ncenet fit`.")
         raise NcenetError(f"{self.run.path} has no catalogue yet. Repeat its `ncenet fit` or `ncenet train` command.")
 
+    def finished(self) -> History:
+        """Of a run that is open to further sessions and to edits."""
+        history = self.history()
+        if len(history.sessions) < history.fixed:
+            raise NcenetError(
+                f"{self.run.path} is an unfinished benchmark: it has no catalogue of session {len(history.sessions)}. "
+                "Repeat its `ncenet train` command, with that session's shards in place."
+            )
+        return history
+
     def edit(self, change: Callable[[History], History]) -> History:
-        self.history()  # Taking the lock would create a mistyped folder.
+        self.finished()  # Taking the lock would create a mistyped folder.
         with exclusive(self.run.path):
-            history = change(self.history())
+            before = self.history()
+            history = change(before)
             self.run.save_history(history)
-            if len(history.sessions) >= history.fixed:
+            if len(history.sessions) < len(before.sessions):
                 self.discard(len(history.sessions))
         return history
 
@@ -70,15 +81,19 @@ class Shelf:
         with self._reading(session, CATALOGUE) as path:
             return Catalogue.from_arrays(safetensors.numpy.load(path.read_bytes()))
 
-    def met(self, sessions: int) -> tuple[np.ndarray, np.ndarray]:
-        """The keys of the images that the first sessions met, and of those that they learnt from."""
-        keys, counted = [], []
+    def unlearnt(self, keys: np.ndarray, sessions: int) -> np.ndarray:
+        """Which of some images a further session may learn from: those that the first `sessions` put in no category.
+
+        So strays get another chance, unless one of those sessions already had all of these together.
+        """
+        met, left = [], np.ones(len(keys), dtype=bool)
         for session in range(sessions):
             with self._reading(session, IMAGES) as path:
                 arrays = safetensors.numpy.load(path.read_bytes())
-                keys.append(as_keys(arrays["digests"]))
-                counted.append(keys[-1][arrays["categories"] >= 0])
-        return np.concatenate(keys), np.concatenate(counted)
+                theirs, placed = as_keys(arrays["digests"]), arrays["categories"] >= 0
+            left &= ~np.isin(keys, theirs[placed])
+            met.append(theirs[~placed])
+        return np.flatnonzero(left & (not any(np.isin(keys[left], strays).all() for strays in met)))
 
     def read_json(self, session: int, name: str) -> Any:
         with self._reading(session, name) as path:

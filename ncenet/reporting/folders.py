@@ -9,36 +9,35 @@ from pathlib import Path, PurePosixPath
 from ncenet.data.collection import Collection
 from ncenet.engine.predictions import Predictions
 from ncenet.errors import NcenetError
-from ncenet.files import writing
-from ncenet.outputs import EXPORT_MARK, write_skipped
+from ncenet.files import occupied, writing
+from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, write_skipped
 from ncenet.progress import bar
 
-UNKNOWN, SKIPPED = "_unknown", "skipped.csv"
+SKIPPED = "skipped.csv"
 NAME_BYTES = 200
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. -]|[. ]$')  # On any common file system, or to a shell.
 RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 
 
 def check_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if occupied(folder):
         raise NcenetError(f"{folder} is not an empty folder, and an export replaces nothing. Choose another --out.")
 
 
 def sort_into(folder: Path, images: Collection, predictions: Predictions, link: bool) -> None:
-    """The folder appears whole, or not at all."""
-    folder, folders = folder.resolve(), _Names(UNKNOWN, SKIPPED)
+    """Nothing shows in the folder until every image is written."""
+    folders = _Names(EXPORT_UNKNOWN, SKIPPED)
     categories = sorted({(row.category_id, row.category) for row in predictions.rows})
     places = {id_: folders.take(name) for id_, name in categories}
-    files = {place: _Names() for place in (UNKNOWN, *places.values())}
+    files = {place: _Names() for place in (EXPORT_UNKNOWN, *places.values())}
     with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name[:50]}.", dir=folder.parent) as scratch:
-            staging = Path(scratch, "export")
-            staging.mkdir()
-            (staging / EXPORT_MARK).touch()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / EXPORT_MARK).touch()
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            staging = Path(scratch)
             write_skipped(staging / SKIPPED, predictions.skipped)
             for index, row in enumerate(bar("Exporting", "images", predictions.rows)):
-                place, name = UNKNOWN if row.unknown else places[row.category_id], PurePosixPath(row.path)
+                place, name = EXPORT_UNKNOWN if row.unknown else places[row.category_id], PurePosixPath(row.path)
                 target = staging / place / files[place].take(name.stem, name.suffix)
                 target.parent.mkdir(exist_ok=True)
                 if not (original := images.file(index)):
@@ -47,7 +46,9 @@ def sort_into(folder: Path, images: Collection, predictions: Predictions, link: 
                     target.symlink_to(original.resolve())
                 else:
                     shutil.copy2(original, target)
-            staging.replace(folder)
+            check_free(folder)
+            for entry in list(staging.iterdir()):
+                entry.replace(folder / entry.name)
 
 
 class _Names:

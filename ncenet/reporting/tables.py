@@ -54,7 +54,7 @@ def show_categories(categories: Iterable["Category"]) -> None:
 
 def show_discovery(discovery: "Discovery") -> None:
     if discovery.session is None:
-        show("The run has met all these images before, so it is unchanged.")
+        show("The run has met all these images before, so it is unchanged. To do a session again, `undo` it first.")
     else:
         count = len(discovery.new)
         show(f"Session {discovery.session} found {count or 'no'} new {'category' if count == 1 else 'categories'}.")

@@ -1,6 +1,7 @@
 """Ordinary files going in, and users' text coming out."""
 
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 import ncenet
 from ncenet import NcenetError
 from ncenet.data.images import decode
-from ncenet.data.sources import read_source
+from ncenet.data.sources import read_source, read_unlabelled
 from ncenet.outputs import from_cell, to_cell
 from tests.support import encoded, picture, snapshot, table
 
@@ -118,12 +119,39 @@ def read(path):
         "\timage_path\tClass\r0\té/a, b.png\tCafé\r1\tc.JPG\t7",
         'Datei,Klasse\n"é/a, b.png", Café\nc.JPG,7\nabsent.png,7\n',
         "é/a, b.png;Café\nc.JPG;7",
+        'Cover,cover.jpg\npath,label,notes\n"é/a, b.png",Café,blurry; see 1.png\nc.JPG,7,\n',
         'path,label\n"é/a, b.png",Café\nno-label.png,\npath,label\nc.JPG,7\nTotal\n',
     ],
 )
 def test_a_table_as_people_save_it(labels, text, encoding):
     labels.write_bytes(text.encode(encoding))
     assert read(labels) == ROWS
+
+
+@pytest.mark.parametrize("label", ["猫", "β"])
+def test_utf_8_is_never_taken_for_another_encoding(labels, label):
+    labels.write_bytes(f"path,label\nc.JPG,{label}\n".encode())
+    assert read(labels) == [("c.JPG", label)]
+
+
+def test_nothing_hides_an_image(tmp_path):
+    (tmp_path / "project/tensorboard").mkdir(parents=True)
+    picture(0, 0).save(tmp_path / "project/bare", "PNG")
+    with tarfile.open(tmp_path / "old.tar", "w") as tar:
+        tar.add(tmp_path / "project/bare", "a.png")
+    origins = [sample.origin for sample in read_unlabelled(tmp_path)]
+    assert origins == [f"{tmp_path}/old.tar:a.png", f"{tmp_path}/project/bare"]
+
+
+def test_an_export_with_our_output_in_it_can_be_fitted(grown, week, tiny, tmp_path, monkeypatch):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    monkeypatch.chdir(folder)
+    ncenet.export(grown, week, ".")
+    ncenet.predict(grown, week, "results/out.csv")
+    Path("_unknown").mkdir(exist_ok=True)
+    Path("new-6").rename(os.fsdecode(b"\xe7"))
+    fitted = [category.name for category in ncenet.fit(Path.cwd(), "run", overrides=tiny)]
+    assert fitted == [*(f"class {label}" for label in range(6)), "new-7", "\\xe7"]
 
 
 def test_a_workbook(labels):
@@ -140,6 +168,7 @@ def test_a_workbook(labels):
     [
         ("path,label,class\nc.JPG,a,b", "columns 'label' and 'class'"),
         ("a,b,c\nc.JPG,1,2", "needs a header row"),
+        ("photo,species,notes\nc.JPG,a,b\nd.png,a,", "needs a header row"),
         ("", "needs a header row"),
         ("path,label\nc.JPG,Cat\nd.png,cat", "row 3: the labels 'Cat' and 'cat'"),
         ("path,label\nc.JPG,cat, tabby", "row 2 has too many cells"),

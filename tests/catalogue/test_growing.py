@@ -64,12 +64,18 @@ def test_a_batch_counts_once_wherever_it_lies(grown, week, tmp_path):
     again = ncenet.discover(grown, moved, out=tmp_path / "again.csv")
     assert (again.session, again.new, len(table(tmp_path / "again.csv"))) == (None, [], 119)
     assert snapshot(grown) == before
-    with pytest.raises(NcenetError, match="`ncenet undo` it first"):
-        ncenet.discover(grown, moved, new=3)
+    assert ncenet.discover(grown, moved, new=3).session is None
 
     more = ncenet.discover(grown, loose_images(moved, {6: 5}, 900))
     assert (more.session, more.new) == (2, [])
     assert sum(category.images for category in ncenet.categories(grown)) <= 60 + 118 + 5
+
+
+def test_strays_of_several_batches_can_become_a_category(fitted, tmp_path):
+    for batch in range(4):
+        assert not ncenet.discover(fitted, loose_images(tmp_path / "all" / str(batch), {6: 6}, 10 * batch)).new
+    assert len(ncenet.discover(fitted, tmp_path / "all").new) == 1
+    assert ncenet.discover(fitted, tmp_path / "all").session is None
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
@@ -122,6 +128,7 @@ def test_a_session_after_a_merge_gives_out_fresh_ids_and_names(grown, tmp_path):
         (lambda run, week: ncenet.discover(run, week, overrides={"seed": 1}), "seed was fixed"),
         (lambda run, week: ncenet.predict(run, week, run / "run.json"), "Choose another --out"),
         (lambda run, week: ncenet.report(run, run / "catalogue.json"), "Choose another --out"),
+        (lambda run, week: ncenet.report(run, run / "sessions/1/assignments.csv"), "Choose another --out"),
         (lambda run, week: ncenet.export(run, week, run), "not an empty folder"),
         (lambda run, week: ncenet.fit(week.parent, run), "was started with"),
     ],
@@ -206,6 +213,8 @@ def test_a_given_count(data, tiny, week, tmp_path):
     ncenet.train(data, tmp_path / "run", overrides=settings, last_session=1)
     with pytest.raises(NcenetError, match="unfinished benchmark"):
         ncenet.discover(tmp_path / "run", week)
+    with pytest.raises(NcenetError, match="unfinished benchmark"):
+        ncenet.merge(tmp_path / "run", 0, 1)
     sessions = ncenet.train(data, tmp_path / "run", overrides=settings)["sessions"]
     assert [entry["classifier"]["categories"] for entry in sessions] == [3, 4, 5]
     with pytest.raises(NcenetError, match="--new"):

@@ -34,7 +34,10 @@ def test_what_a_run_folder_holds(reference, data, tiny):
     assert (record["format"], record["data_checksum"]) == (2, Manifest.load(data).checksum)
     assert record["versions"]["torch"] in torch.__version__
     assert load_config(reference / "config.yaml") == load_config("default", tiny)
-    assert sorted(snapshot(reference / "sessions")) == [f"{session}/model.safetensors" for session in range(3)]
+    names = "catalogue.safetensors", "confusion.json", "gallery.json", "images.safetensors", "model.safetensors"
+    assert sorted(snapshot(reference / "sessions")) == [f"{session}/{name}" for session in range(3) for name in names]
+    assert list(sessions[2]["classifier"]) == ["all", "old", "new", "categories"]
+    assert sessions[2]["classifier"]["all"] > 80
     weights = saved_weights(reference)
     for name in (name[2:] for name in weights if name.startswith("0/")):
         assert name.startswith(("tail.blocks.5.", "head."))
@@ -104,7 +107,7 @@ def test_any_state_of_the_cache_gives_one_result(data, tiny, tmp_path, cache_fol
         views.append(list_stores(cache_folder)[0].views)
         assert_same_weights(tmp_path / name, tmp_path / "none")
         assert results[-1] == results[0]
-    assert 0 == views[0] < views[1] < views[2] == views[3] == 2 * (42 + 16 + 16) + 15 + 40
+    assert 0 == views[0] < views[1] < views[2] == views[3] == 3 * (42 + 16 + 16) + 15 + 40
 
 
 def test_what_shares_a_store(source, data, tiny, tmp_path, cache_folder):

@@ -1,13 +1,13 @@
 """The places that images come from. Each is read as a stream of `Sample`s."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from ncenet.data.manifest import is_prepared
 from ncenet.data.sources import builtin, folders, tables, tars, tiny_imagenet
-from ncenet.data.sources.sample import Sample, from_file
+from ncenet.data.sources.sample import Sample, from_file, is_image
 from ncenet.errors import NcenetError
-from ncenet.outputs import is_output
 
 __all__ = ["Sample", "read_source", "read_unlabelled"]
 
@@ -41,9 +41,8 @@ def read_unlabelled(source: str | Path) -> Iterator[Sample]:
     if is_prepared(path):
         raise NcenetError(f"{path} is the output of `ncenet prepare`. Name one of its parts, such as {path / 'test'}.")
     files = list(folders.files_under(path)) if path.is_dir() else [path]
-    if not any(map(tars.is_image, files)) and (shards := tars.find(path)):
-        return tars.read_unlabelled(shards)
-    if not path.exists():
+    shards = [] if any(map(is_image, files)) else tars.find(path)
+    if not shards and not path.exists():
         raise NcenetError(f"{path} does not exist.")
-    samples = map(from_file, files)
-    return (sample for sample in samples if isinstance(sample.content, OSError) or not is_output(sample.content[:256]))
+    others = [file for file in files if file not in shards] if path.exists() else []
+    return itertools.chain(tars.read_unlabelled(shards), map(from_file, others))

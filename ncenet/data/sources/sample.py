@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ncenet.data.images import MAX_BYTES, TOO_LARGE
+from ncenet.data.images import MAX_BYTES, SUFFIXES, TOO_LARGE
 
 TRAIN_NAMES = ("train", "training")
 # The first of these that a source has is its test set.
@@ -18,9 +18,16 @@ class Sample(NamedTuple):
     place: tuple[Path, int] | None = None  # The file and offset at which `content` can be read again.
 
 
+def is_image(path: Path) -> bool:
+    """By its name."""
+    return path.suffix.lower() in SUFFIXES
+
+
 def from_file(path: Path, label: str = "", test: bool = False, root: Path | None = None) -> Sample:
     content: bytes | OSError
     try:
+        if path.is_dir():
+            raise OSError("a folder that cannot be read")
         if not path.is_file():
             raise OSError("missing, or not a regular file")
         if path.stat().st_size > MAX_BYTES:

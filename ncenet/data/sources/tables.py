@@ -2,15 +2,15 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook
 
-from ncenet.data.images import SUFFIXES as IMAGE_SUFFIXES
-from ncenet.data.sources.sample import Sample, from_file
+from ncenet.data.sources.sample import Sample, from_file, is_image
 from ncenet.errors import NcenetError, brief
 from ncenet.outputs import from_cell
 
@@ -56,23 +56,41 @@ def _parse(table: Path) -> tuple[Rows, int, tuple[int, int]]:
     """The rows, the first that holds an image, and the columns of the path and the label."""
     if table.stat().st_size > MAX_BYTES:
         raise NcenetError(f"{table} is over {MAX_BYTES // 2**20} MB, too large for a table of labels.")
-    for rows in _readings(table):
-        for number, row in enumerate(rows[:HEADER_ROWS]):
-            paths, labels = (
-                [at for at, cell in enumerate(row) if kind.fullmatch(_word(cell))] for kind in (PATH, LABEL)
-            )
-            if paths and labels:
-                for found in (paths, labels):
-                    if len(found) > 1:
-                        names = " and ".join(f"'{row[at]}'" for at in found)
-                        raise NcenetError(f"{table} has the columns {names}. Rename the one that is not meant.")
-                return rows, number + 1, (paths[0], labels[0])
-            filled = sorted(
-                (Path(cell).suffix.lower() not in IMAGE_SUFFIXES, at) for at, cell in enumerate(row) if cell
-            )
-            if [other for other, _ in filled] == [False, True]:  # No header that we know, but an image and a word.
-                return rows, number, (filled[0][1], filled[1][1])
+    for find in (_under_header, _without_header):
+        for rows in _readings(table):
+            if found := find(table, rows):
+                return rows, *found
     raise NcenetError(f"{table} needs a header row with the columns 'path' and 'label'.")
+
+
+def _under_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
+    for number, row in enumerate(rows[:HEADER_ROWS]):
+        paths, labels = ([at for at, cell in enumerate(row) if kind.fullmatch(_word(cell))] for kind in (PATH, LABEL))
+        if paths and labels:
+            for found in (paths, labels):
+                if len(found) > 1:
+                    names = " and ".join(f"'{row[at]}'" for at in found)
+                    raise NcenetError(f"{table} has the columns {names}. Rename the one that is not meant.")
+            return number + 1, (paths[0], labels[0])
+    return None
+
+
+def _without_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
+    """From the first row that names a file on, there must be just one column besides."""
+    for number, row in enumerate(rows[:HEADER_ROWS]):
+        if files := [at for at, cell in enumerate(row) if _names_a_file(table, cell)]:
+            others = {at for later in rows[number:] for at, cell in enumerate(later) if cell} - {files[0]}
+            return (
+                (number, (files[0], others.pop()))
+                if len(others) == len(files) == 1 and sum(map(bool, row)) == 2
+                else None
+            )
+    return None
+
+
+def _names_a_file(table: Path, cell: str) -> bool:
+    # Unlike Path.is_file, this takes a title of any length.
+    return is_image(Path(cell)) or os.path.isfile(table.parent / cell)  # noqa: PTH113
 
 
 def _readings(table: Path) -> Iterator[Rows]:
@@ -88,9 +106,9 @@ def _readings(table: Path) -> Iterator[Rows]:
         except CalamineError as error:
             raise NcenetError(f"{table} is not a readable workbook: {brief(error)}") from error
         return
-    text = charset_normalizer.from_path(table, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    for separator in "\t;|,":
-        lines = io.StringIO(str(text or ""), newline="")
+    text = UnicodeDammit(table.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    for separator in "\t,;|":
+        lines = io.StringIO(text, newline="")
         try:
             yield [list(map(_text, row)) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
         except csv.Error as error:

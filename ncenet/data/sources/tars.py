@@ -18,7 +18,7 @@ from braceexpand import braceexpand
 
 from ncenet.data import images
 from ncenet.data.sources.folders import files_under, subfolders
-from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample
+from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample, is_image
 from ncenet.errors import NcenetError, brief
 from ncenet.files import visible
 from ncenet.progress import note
@@ -97,10 +97,6 @@ def _part(name: str, common_words: Counter[str]) -> str:
     if len(marks) > 1:
         raise NcenetError(f"The shard {name} is named both '{marks[0]}' and '{marks[1]}'. Rename it to one of them.")
     return marks[0] if marks and marks[0] in TEST_NAMES else "train"
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix[1:].lower() in IMAGE_FIELDS
 
 
 def _is_shard(path: Path) -> bool:
