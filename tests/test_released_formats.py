@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import ncenet
-from tests.support import ROOT, assert_same_weights, snapshot
+from tests.support import ROOT, assert_same_weights, loose_images, snapshot, table
 
 
 def write_backbone(path):
@@ -55,3 +56,17 @@ def test_a_format_1_checkpoint_is_resumed(tmp_path, monkeypatch, capsys):
         ncenet.train("data", run, "run/config.yaml", {"backbone.weights": "vit.safetensors"})
     assert "Resuming session 1 at step 1 of 2" in capsys.readouterr().err
     assert_same_weights("run", tmp_path / "resumed", 1e-6)
+
+
+def test_format_2_answers_as_it_did_and_is_continued(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-2", tmp_path / "copy"))
+    write_backbone("vit.safetensors")
+    rows = ncenet.predict("run", loose_images(Path("unseen"), dict.fromkeys(range(5), 2), 200)).rows
+    for row, stored in zip(rows, table("expected.csv"), strict=True):
+        assert (row.path, row.category) == (stored["path"], stored["category"])
+        assert row.confidence == pytest.approx(float(stored["confidence"]), abs=0.01)
+    assert "Café" in ncenet.report("run").read_text()
+    assert ncenet.discover("run", "unseen").session == 2
+    for _ in range(4):
+        ncenet.undo("run")
+    assert [category.name for category in ncenet.categories("run")] == ["class 0", "class 1", "class 2"]
