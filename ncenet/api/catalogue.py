@@ -63,7 +63,7 @@ def discover(
     with _unlabelled(images) as batch:
         from ncenet.engine import own_images
 
-        return own_images.discover(config, shelf, batch, new, str(images), table)
+        return own_images.discover(config, shelf, batch, new, str(user_path(images).resolve()), table)
 
 
 @job()
@@ -173,6 +173,8 @@ def _table(out: str | Path | None) -> Path | None:
     if out is None:
         return None
     path = user_path(out)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".tsv"):
+        raise NcenetError(f"The table is written as CSV, which spreadsheets open. Call it {path.with_suffix('.csv')}.")
     once(lambda: outputs.check_replaceable(path, outputs.PREDICTIONS))
     once(lambda: outputs.check_replaceable(outputs.skipped_beside(path), outputs.SKIPPED))
     return path

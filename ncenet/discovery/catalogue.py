@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, softmax, stdtrit
 
 from ncenet.discovery.calibration import calibrate
 from ncenet.discovery.clusters import NONE
@@ -20,6 +20,7 @@ from ncenet.discovery.space import nearest, neighbours
 from ncenet.discovery.spread import Spread
 
 UNKNOWN_SHARE = 0.02  # Of a labelled class's unseen images, this many look like nothing known.
+FEW_HELD = 200
 RIDGE = 0.01
 NUMBERS = ("novelty", "separation", "floor", "temperature")
 ROUNDS = 3
@@ -66,7 +67,7 @@ class Catalogue:
 
         held = held if held.any() else np.ones_like(held)  # Too few images to spare any.
         trial, unseen = build(np.where(held & ~held.all(), NONE, labels)), features[held]
-        floor = float(np.quantile(trial._familiarity(unseen), UNKNOWN_SHARE))
+        floor = _floor(trial._familiarity(unseen))
         temperature = _temperature(trial._cosines(unseen), labels[held])
         thresholds = calibrate(features[:, :frozen], labels, floor, smallest, random)
         return replace(build(labels), thresholds=thresholds, floor=floor, temperature=temperature)
@@ -168,6 +169,15 @@ def _keeping(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: 
     size = max(labels.max(), moved.max()) + 1
     had, stay = (np.bincount(labels[rows], minlength=size) for rows in (counted, counted & (moved == labels)))
     return np.where((2 * stay < had)[labels] & (labels >= known), labels, moved)
+
+
+def _floor(cosines: np.ndarray) -> float:
+    """A few images do not reach into the tail, so for them it is the bound on the next draw of a normal variable."""
+    count, quantile = len(cosines), float(np.quantile(cosines, UNKNOWN_SHARE))
+    if not 1 < count < FEW_HELD:
+        return quantile
+    reach = stdtrit(count - 1, UNKNOWN_SHARE) * np.sqrt(1 + 1 / count)
+    return min(quantile, float(cosines.mean() + reach * cosines.std(ddof=1)))
 
 
 def _temperature(cosines: np.ndarray, labels: np.ndarray) -> float:

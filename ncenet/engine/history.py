@@ -96,7 +96,7 @@ class History(BaseModel):
         raise NcenetError(f"There is no category '{reference}'. Did you mean '{nearest(str(reference), names)}'?")
 
     def fresh_names(self, count: int) -> list[str]:
-        taken, names = {one.name for one in self.categories().values()}, []
+        taken, names = {one.name.casefold() for one in self.categories().values()}, []
         for id_ in range(self.ids, self.ids + count):
             name = f"new-{id_}"
             while name in taken:
@@ -111,8 +111,9 @@ class History(BaseModel):
         category, name = self.find(reference), name.strip()
         if not 0 < len(name) <= MAX_NAME or any(ord(letter) < 32 or 0xD800 <= ord(letter) < 0xE000 for letter in name):
             raise NcenetError(f"A name needs 1 to {MAX_NAME} characters, on one line.")
-        if any(one.name == name and one.id != category.id for one in self.categories().values()):
-            raise NcenetError(f"Another category is called '{name}'. If the two are one, use `ncenet merge`.")
+        for other in self.categories().values():
+            if other.name.casefold() == name.casefold() and other.id != category.id:
+                raise NcenetError(f"Another category is called '{other.name}'. If the two are one, use `ncenet merge`.")
         return self.then(Rename(category=category.id, name=name))
 
     def merged(self, references: list[str | int]) -> Self:

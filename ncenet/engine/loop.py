@@ -53,8 +53,9 @@ def train_session(
             checkpoints.save_model(run.model(session), state.tensors.get("best") or learner.backend.weights(), about)
             distributed.on_first_rank(run.tidy)
             termination.check()
-    if state.best_accuracy is not None:
-        note(f"Session {session}: kept epoch {state.best_epoch}, with {state.best_accuracy:.2f}% on validation.")
+    if validation and state.best_accuracy is not None:
+        score = f"{state.best_accuracy:.2f}% on {len(validation)} validation images"
+        note(f"Session {session}: kept epoch {state.best_epoch}, with {score}.")
 
 
 def _train(

@@ -29,6 +29,7 @@ def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
     assert images.labels is not None
     with start_run(config, run, source, images.checksum) as context:
         if distributed.on_first_rank(run.history):
+            note(f"{run.path} is already fitted on these images.")
             return
         held = hold_out(images.labels, config.seed)
         if 0 not in distributed.on_first_rank(run.trained):

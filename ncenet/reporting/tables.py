@@ -66,10 +66,10 @@ def show_discovery(discovery: "Discovery") -> None:
 
 
 def show_predictions(predictions: "Predictions", place: Path | None) -> None:
-    rows = predictions.rows
+    placed = [row.category_id for row in predictions.rows if not row.unknown]
     show(
-        f"{len(rows)} image(s) in {len({row.category_id for row in rows})} categories, of which "
-        f"{sum(row.unknown for row in rows)} look like nothing known. {len(predictions.skipped)} file(s) skipped."
+        f"{len(predictions.rows)} image(s): {len(placed)} in {len(set(placed))} categories, and "
+        f"{len(predictions.rows) - len(placed)} like nothing known. {len(predictions.skipped)} file(s) skipped."
     )
     if place:
         show(f"Wrote {place}.")

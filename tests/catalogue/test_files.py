@@ -16,7 +16,7 @@ from ncenet.data.sources import read_source, read_unlabelled
 from ncenet.outputs import from_cell, to_cell
 from tests.support import encoded, picture, snapshot, table
 
-HOSTILE = ["=cmd|' /C calc'!A0", "../../out", "a/b", "A/B", "CON", "_unknown", "é" * 200, "-rf"]
+HOSTILE = ["=cmd|' /C calc'!A0", "../../out", "a/b", "A:B", "CON", "_unknown", "é" * 200, "-rf"]
 
 
 def test_every_kind_of_file_gets_its_own_row(grown, tmp_path, monkeypatch):
@@ -169,6 +169,7 @@ def test_a_workbook(labels):
         ("path,label,class\nc.JPG,a,b", "columns 'label' and 'class'"),
         ("a,b,c\nc.JPG,1,2", "needs a header row"),
         ("photo,species,notes\nc.JPG,a,b\nd.png,a,", "needs a header row"),
+        ("path,label\nelsewhere/c.JPG,a", "start at the table's own folder"),
         ("", "needs a header row"),
         ("path,label\nc.JPG,Cat\nd.png,cat", "row 3: the labels 'Cat' and 'cat'"),
         ("path,label\nc.JPG,cat, tabby", "row 2 has too many cells"),

@@ -116,7 +116,7 @@ def test_a_session_after_a_merge_gives_out_fresh_ids_and_names(grown, tmp_path):
     ("call", "message"),
     [
         (lambda run, week: ncenet.rename(run, "new-66", "x"), "Did you mean 'new-6'"),
-        (lambda run, week: ncenet.rename(run, "new-6", "class 0"), "use `ncenet merge`"),
+        (lambda run, week: ncenet.rename(run, "new-6", "Class 0"), "use `ncenet merge`"),
         (lambda run, week: ncenet.rename(run, "new-6", " "), "1 to 200 characters"),
         (lambda run, week: ncenet.merge(run, "new-6", 6), "two or more different"),
         (lambda run, week: ncenet.merge(run, *range(8)), "two must remain"),
@@ -227,7 +227,7 @@ def test_the_commands(grown, week, tmp_path):
         (["merge", grown, "new-7", "[red]x"], "[red]x"),
         (["undo", grown], "Undid the merging of '[red]x' and 'new-7'"),
         (["categories", grown], "new-7"),
-        (["predict", grown, week, "--out", tmp_path / "out.csv"], "118 image(s) in 8 categories"),
+        (["predict", grown, week, "--out", tmp_path / "out.csv"], "in 8 categories, and"),
     ]:
         process = command("ncenet", *arguments)
         assert shown in process.stdout, process.stderr

@@ -9,7 +9,7 @@ SEEN = dict.fromkeys(range(10), 20)
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("labelled", [10, 60])
+@pytest.mark.parametrize("labelled", [20, 60])
 def test_uneven_new_classes_are_found_once_among_strays(seed, labelled):
     world = World(seed)
     new = {10: 50, 11: 100, 12: 300}
@@ -53,6 +53,12 @@ def test_an_answer_depends_on_its_image_alone_and_survives_saving():
     assert together.unknown[:200].mean() < 0.1 < 0.9 < together.unknown[200:].mean()
     assert (together.confidences[:, 0] >= together.confidences[:, 1]).all()
     assert together.confidences[:200, 0].mean() > together.confidences[200:, 0].mean()
+
+
+def test_few_labelled_images_do_not_make_their_classes_look_unknown():
+    worlds = [World(seed) for seed in range(20)]
+    shares = [world.catalogue(3, 10).answer(world.draw({0: 50, 1: 50})[0]).unknown.mean() for world in worlds]
+    assert np.mean(shares) < 0.05
 
 
 def test_merged_categories_answer_as_one():

@@ -44,9 +44,12 @@ def read(table: Path) -> Iterator[Sample]:
                 "Spell them alike if they are one class, and apart if not."
             )
         entries.append((number, name, label))
-    for number, name, label in entries:
+    paths = [table.parent / name.replace("\\", "/") for _, name, _ in entries]
+    if paths and not any(map(os.path.isfile, paths)):
+        raise NcenetError(f"No file in {table} exists, such as {paths[0]}. Paths start at the table's own folder.")
+    for path, (number, name, label) in zip(paths, entries, strict=True):
         if name and label:
-            yield from_file(table.parent / name.replace("\\", "/"), label)
+            yield from_file(path, label)
         else:
             problem = OSError(f"row {number} has no {'label' if name else 'path'}")
             yield Sample(name or f"{table}, row {number}", (0, ""), False, problem)
