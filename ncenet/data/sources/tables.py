@@ -36,8 +36,8 @@ def read(table: Path) -> Iterator[Sample]:
             continue
         if any(row[width:]):
             raise NcenetError(f"{table}, row {number} has too many cells. Quote any name that has the separator in it.")
-        if "\n" in label or "\r" in label:
-            raise NcenetError(f"{table}, row {number} has a line break in its label. Is a closing quote missing?")
+        if re.search(r"[\x00-\x1f]", label):
+            raise NcenetError(f"{table}, row {number} has a line break or a control code in its label {label[:40]!r}.")
         if (first := spellings.setdefault(label.casefold(), label)) != label:
             raise NcenetError(
                 f"{table}, row {number}: the labels '{first}' and '{label}' differ only in letter case. "
@@ -120,7 +120,7 @@ def _readings(table: Path) -> Iterator[Rows]:
 
 def _text(cell: object) -> str:
     """A workbook holds the label 7 as 7.0."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).rstrip("\0").strip()
 
 
 def _word(cell: str) -> str:
