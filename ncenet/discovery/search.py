@@ -12,6 +12,8 @@ NEIGHBOURS = 10
 SEEDS = 1000, 8000  # The fewest and the most neighbourhoods that are tried.
 OFFER = 512  # The most points that one of them claims at first.
 MOST_CLUSTERS = 1500
+HIGHEST_FLOOR = 0.3  # Very tidy labelled classes give a floor that a new class could barely clear.
+LOOSEST = 0.85  # Of the floor. A cluster with less cohesion is a heap of strays.
 PARTNERS = 3
 STANDARD_ERRORS = 1.5
 GAIN_WEIGHT = 0.5
@@ -31,8 +33,10 @@ class Search:
 
     def __init__(self, points: np.ndarray, modes: np.ndarray, sizes: np.ndarray, floor: float, smallest: int) -> None:
         self.points, self.modes, self.sizes, self.smallest = points, modes, sizes, smallest
+        self.floor = floor
         self.homes, self.fit = nearest(points, modes)
-        self.rivals = np.maximum(self.fit, floor)  # Strays do not add up to a category for want of anything better.
+        # Strays do not add up to a category for want of anything better.
+        self.rivals = np.maximum(self.fit, min(floor, HIGHEST_FLOOR))
 
     def find(self, thresholds: Thresholds, count: int | None, random: np.random.Generator) -> np.ndarray:
         """Each point's new category, or NONE. Of too many, the weakest go until all pass or `count` are left."""
@@ -40,6 +44,7 @@ class Search:
         while len(clusters) > (count or 0):
             separations = clusters.separations(PARTNERS)
             novel, apart = self.novelty(clusters) / thresholds.novelty, separations.min(1) / thresholds.separation
+            novel[clusters.cohesion < LOOSEST * self.floor] = 0
             # Fragments of one class are joined first: each alone may be too small to show that it is new.
             margins = np.where(apart < 1, apart - 1e6, np.minimum(novel, apart))
             weakest = np.argsort(margins, kind="stable")[: max(1, int(PRUNED_SHARE * (len(clusters) - (count or 0))))]

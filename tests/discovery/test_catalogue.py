@@ -35,6 +35,16 @@ def test_nothing_new_and_nothing_but_strays_add_no_category(seed):
         assert len(world.extend(catalogue, features)[0]) == 10
 
 
+def test_rare_new_classes_are_found_beside_many_tidy_ones():
+    random = np.random.default_rng(0)
+    means = random.normal(size=(65, 400))
+    labelled, batch = np.arange(60 * 20) % 60, np.arange(65 * 35) % 65
+    old, new = ((means[rows] + random.normal(size=(len(rows), 400))).astype(np.float32) for rows in (labelled, batch))
+    catalogue = Catalogue.fit(old, labelled, np.arange(len(old)) < 300, 300, 8, random)
+    assert catalogue.floor > 0.5
+    assert len(catalogue.extended(new, None, 8, random)[0]) == 65
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 5, 20])
 @pytest.mark.parametrize("sizes", [SEEN | {10: 50, 11: 50}, {0: 40}, {10: 40}])
 def test_a_given_count_is_obeyed(count, sizes):
