@@ -1,5 +1,6 @@
 """Every exchange between ranks, apart from the back ends' own of gradients. On one process, each is the identity."""
 
+import gc
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported any later, its default arguments would keep the group alive: see `disband`.
 from torch import Tensor
 
 from ncenet.errors import NcenetError
@@ -123,8 +125,10 @@ def barrier() -> None:
 
 
 def disband() -> None:
+    """The group's threads end only with its last reference. One that frees a tensor while Python exits aborts it."""
     if dist.is_initialized():
         dist.destroy_process_group()
+    gc.collect()
 
 
 def everyone(value: Result) -> list[Result]:

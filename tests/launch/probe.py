@@ -1,11 +1,13 @@
 """`train/incremental.py` with instruments attached, chosen by the JSON in $PROBE.
 
-log      A folder in which each rank lists the views that it put through the trunk, and the tensors that it gathered.
+log      A folder in which each rank lists the views that it put through the trunk, the tensors that it gathered, and
+         the threads that it still had at exit.
 drop     Let the gather drop the gradients that other ranks owe to this one's rows.
 signal   Send signal `number` from `rank` to `target` (rank, launcher or job), `delay` seconds into call `count` of
          `phase` (fill, step or save).
 """
 
+import atexit
 import itertools
 import json
 import os
@@ -53,6 +55,7 @@ def attach():
     from ncenet.engine.learner import Learner
 
     if "log" in PROBE:
+        atexit.register(lambda: log("threads", [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]))
         before(TokenFeed, "_compute", lambda _, images, views: log("trunk", _keys(images, views)))
         before(distributed.Rows, "gather", lambda _, rows: log("gathered", [rows.shape[2:].numel() * (rows.ndim > 2)]))
     if PROBE.get("drop"):

@@ -48,6 +48,9 @@ def test_the_weights_of_one_process(references, data, tiny, tmp_path, config, vi
     assert sum(map(len, shares)) == (VIEWS if views else uncached)
     assert min(map(len, shares)) > 0.6 * max(map(len, shares))
     assert max(int(width) for rank in logged(tmp_path, "gathered") for width in rank) == tiny["head.bottleneck"]
+    # A group that outlived the job could abort it. DeepSpeed keeps one of its own, idle since the last training step.
+    groups = [threads.count("gloo_tcp_loop") for threads in logged(tmp_path, "threads")]
+    assert max(groups) <= config.startswith("zero")
 
 
 def test_the_comparison_fails_when_the_gather_drops_gradients(reference, data, tiny, tmp_path):
