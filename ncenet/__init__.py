@@ -1,12 +1,28 @@
 """Continual generalized category discovery."""
 
-from ncenet.api import categories, discover, evaluate, export, fit, merge, predict, prepare, rename, report, train, undo
+from ncenet.api import (
+    categories,
+    compare,
+    discover,
+    evaluate,
+    export,
+    fit,
+    merge,
+    predict,
+    prepare,
+    rename,
+    report,
+    sweep,
+    train,
+    undo,
+)
 from ncenet.errors import NcenetError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "NcenetError",
     "categories",
+    "compare",
     "discover",
     "evaluate",
     "export",
@@ -16,6 +32,7 @@ __all__ = [
     "prepare",
     "rename",
     "report",
+    "sweep",
     "train",
     "undo",
 ]

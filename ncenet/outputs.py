@@ -14,6 +14,7 @@ from ncenet.files import publish
 # How each kind of file starts.
 PREDICTIONS = "path,category,confidence,runner_up,runner_up_confidence,unknown,category_id"
 SKIPPED = "skipped_path,reason"
+COMPARISON = "method,count,runs"
 REPORT = "<!DOCTYPE html><!-- ncenet report -->"
 EXPORT_MARK, EXPORT_UNKNOWN = ".ncenet-export", "_unknown"
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
@@ -28,13 +29,17 @@ def from_cell(text: str) -> str:
     return text[1:] if text.startswith("'") and FORMULA.match(text[1:]) else text
 
 
-def write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
-    """With a byte order mark, without which Excel garbles accents."""
+def csv_text(header: str, rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header.split(","))
     writer.writerows([to_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    publish(path, text.getvalue().encode("utf-8-sig", errors="backslashreplace"))
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
+    """With a byte order mark, without which Excel garbles accents."""
+    publish(path, csv_text(header, rows).encode("utf-8-sig", errors="backslashreplace"))
 
 
 def skipped_beside(table: Path) -> Path:
@@ -58,9 +63,13 @@ def is_output(path: Path, kinds: Sequence[str] = (PREDICTIONS, SKIPPED, REPORT))
         return False
 
 
-def check_replaceable(path: Path, kind: str) -> None:
-    """A mistyped --out must not destroy an image or a table of labels."""
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_output(path, [kind]))):
+def check_replaceable(path: Path, kind: str, anywhere: bool = False) -> None:
+    """A mistyped --out must not destroy an image or a table of labels. A picture has its `kind` `anywhere` in it."""
+
+    def ours() -> bool:
+        return kind.encode() in path.read_bytes() if anywhere else is_output(path, [kind])
+
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or ours())):
         raise NcenetError(f"{path} exists, and is not this command's own output. Choose another --out.")
 
 

@@ -112,3 +112,9 @@ def randomise(model, seed=0):
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn(parameter.shape, generator=generator, dtype=parameter.dtype)
     return model
+
+
+def second_session(context, classes=(0, 0)):
+    method = context.method(classes)
+    method.inherit(context.method(classes[:-1]))
+    return method

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import ncenet
+from ncenet.data.manifest import Manifest
 from tests.support import ROOT, assert_same_weights, loose_images, snapshot, table
 
 
@@ -35,6 +36,12 @@ def test_format_1_is_scored_and_continued(tmp_path, monkeypatch):
     assert (sessions[0], len(sessions)) == (stored[0] | {"classifier": sessions[0]["classifier"]}, 2)
     assert snapshot(folder / "run/sessions/0").items() > base.items()
     assert len(ncenet.categories("run")) == sessions[1]["classifier"]["categories"]
+
+
+def test_a_released_manifest_is_written_again_with_the_same_checksum():
+    """Or repeating `prepare` to restore a shard would be refused."""
+    manifest = Manifest.load(ROOT / "tests/released/format-1/data")
+    assert manifest.sealed().checksum == manifest.checksum
 
 
 def test_format_1_goes_on_without_a_catalogue_if_its_first_images_are_gone(tmp_path, monkeypatch, capsys):

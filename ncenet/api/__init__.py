@@ -2,9 +2,11 @@
 
 from ncenet.api.benchmarks import evaluate, prepare, train
 from ncenet.api.catalogue import categories, discover, export, fit, merge, predict, rename, report, undo
+from ncenet.api.comparisons import compare, sweep
 
 __all__ = [
     "categories",
+    "compare",
     "discover",
     "evaluate",
     "export",
@@ -14,6 +16,7 @@ __all__ = [
     "prepare",
     "rename",
     "report",
+    "sweep",
     "train",
     "undo",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ncenet.api.settings import continued, reopened
 from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
@@ -13,12 +14,21 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    source: str | Path, data: str | Path, protocol: str | Path, *, seed: int = 0, download_to: str | Path | None = None
+    source: str | Path,
+    data: str | Path,
+    protocol: str | Path,
+    *,
+    seed: int = 0,
+    class_order: int | None = None,
+    download_to: str | Path | None = None,
 ) -> "Manifest":
-    """Split `source` as `protocol` says, and write its shards and manifest to the folder `data`."""
-    from ncenet.config import load_protocol
+    """Split `source` as `protocol` says, and write its shards and manifest to the folder `data`.
 
-    plan = load_protocol(protocol)
+    `class_order` is a seed by which the classes are shuffled first.
+    """
+    from ncenet.config import load_protocol, overridden
+
+    plan = overridden(load_protocol(protocol), {} if class_order is None else {"class_order": class_order})
     _check_seed(seed)
 
     from ncenet.data.prepare import prepare
@@ -35,10 +45,11 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     *,
     last_session: int | None = None,
+    base: str | Path | None = None,
 ) -> dict[str, Any]:
     """Train and score every session that `run` still lacks, up to `last_session`, and return its results.json.
 
-    `overrides` has dotted keys, such as {"base.epochs": 10}.
+    `overrides` has dotted keys, such as {"base.epochs": 10}. `base` is a run to take session 0 from.
     """
     from ncenet.config import load_config
     from ncenet.data.manifest import Manifest
@@ -46,8 +57,7 @@ def train(
 
     config = load_config(recipe, overrides)
     folder, manifest = RunFolder(user_path(run)), Manifest.load(user_path(data))
-    precision = once(lambda: folder.continued(config, manifest.checksum).precision)
-    config = config.model_copy(update={"precision": precision})
+    config = continued(folder, config, manifest.checksum)
     final = len(manifest.sessions) - 1
     last_session = final if last_session is None else last_session
     if not 0 <= last_session <= final:
@@ -58,32 +68,34 @@ def train(
     if sessions or local:
         from ncenet.engine.sessions import train_sessions
 
-        train_sessions(config, folder, user_path(data), manifest, sessions)
+        train_sessions(
+            config, folder, user_path(data), manifest, sessions, RunFolder(user_path(base)) if base else None
+        )
     return once(folder.results)
 
 
 @job()
 def evaluate(
-    run: str | Path, *, data: str | Path | None = None, weights: str | Path | None = None, seed: int | None = None
+    run: str | Path,
+    *,
+    data: str | Path | None = None,
+    weights: str | Path | None = None,
+    method: str | Path | None = None,
+    seed: int | None = None,
 ) -> dict[str, Any]:
     """Score `run`'s saved sessions again, changing nothing in it.
 
-    `data` and `weights` are where its data and pretrained weights now lie, and `seed` is the seed of k-means. All
-    default to the run's own.
+    `data`, `weights` and `method` are where its data, pretrained weights and method's file now lie, and `seed` is the
+    seed of k-means. All default to the run's own.
     """
-    from ncenet.data.manifest import Manifest, is_prepared
+    from ncenet.data.manifest import Manifest
     from ncenet.engine.run_folder import RunFolder
 
     folder = RunFolder(user_path(run))
     record = once(folder.record)
     if record is None or 0 not in once(folder.trained):
         raise NcenetError(f"{run} is not a run folder with a finished session.")
-    if (
-        not once(folder.results)["sessions"]
-        and once(folder.history)
-        and not data
-        and not is_prepared(user_path(record.data))
-    ):
+    if not record.benchmark and not once(folder.results)["sessions"] and once(folder.history):
         raise NcenetError(f"{run} comes from `ncenet fit`, and has no test set to score. See `ncenet predict`.")
     seed = _check_seed(record.config.seed if seed is None else seed)
     place = user_path(data or record.data)
@@ -93,15 +105,8 @@ def evaluate(
     if manifest.checksum != record.data_checksum:
         raise NcenetError(f"{place} is not the data that {run} was trained on.")
 
-    config = record.config
-    if weights:
-        config = config.model_copy(
-            update={"backbone": config.backbone.model_copy(update={"weights": str(user_path(weights))})}
-        )
-    elif config.backbone.weights and not Path(config.backbone.weights).exists():
-        raise NcenetError(
-            f"The run's pretrained weights are not in {config.backbone.weights}. Give them with --weights."
-        )
+    moved = {key: path for key, path in (("backbone.weights", weights), ("method", method)) if path}
+    config = reopened(record.config, moved, "--weights", "--method")
 
     from ncenet.engine.sessions import rescore_sessions
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ncenet import outputs
+from ncenet.api.settings import continued, reopened
 from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
@@ -29,7 +30,7 @@ def fit(
     from ncenet.data.collection import collect_labelled
 
     config, shelf = load_config(recipe, overrides), _shelf(run)
-    config = config.model_copy(update={"precision": once(lambda: shelf.run.continued(config).precision)})
+    config = continued(shelf.run, config)
     with collect_labelled(labelled) as images:
         once(lambda: shelf.run.continued(config, images.checksum))
 
@@ -153,20 +154,11 @@ def _shelf(run: str | Path) -> "Shelf":
 
 
 def _config(shelf: "Shelf", overrides: Overrides, *also_free: str) -> "Config":
-    """The run's own settings, with those changes that leave its model and catalogue valid."""
-    from ncenet.config import differences, overridden
-    from ncenet.engine.run_folder import FREE_KEYS
-
     once(shelf.history)
     record = once(shelf.run.record)
     if record is None:
         raise NcenetError(f"{shelf.run.path} has lost its run.json. Restore it from a copy.")
-    config, free = overridden(record.config, overrides or {}), sorted({*FREE_KEYS, *also_free})
-    if fixed := [key for key in differences(record.config, config) if key not in free]:
-        raise NcenetError(f"{fixed[0]} was fixed when the run started. These can change: {', '.join(free)}.")
-    if config.backbone.weights and not Path(config.backbone.weights).exists():
-        raise NcenetError(f"The pretrained weights are not in {config.backbone.weights}. Add backbone.weights=FILE.")
-    return config
+    return reopened(record.config, overrides or {}, "backbone.weights=FILE", "method=FILE", *also_free)
 
 
 def _table(out: str | Path | None) -> Path | None:

@@ -41,8 +41,8 @@ def measure_memory(config: Config) -> Peak:
         ):
             # The question is what a card needs, and a CPU's own trunk passes are much smaller than a card's.
             context.feed.pass_size = pass_size(context.backbone.token_shape, torch.device("cuda"))
-            train_session(context, RunFolder(Path(folder)), 0, labelled, labelled)
-            train_session(context, RunFolder(Path(folder)), 1, unlabelled, None)
+            train_session(context, RunFolder(Path(folder)), 0, labelled, labelled, 2)
+            train_session(context, RunFolder(Path(folder)), 1, unlabelled, None, 2)
 
     return Peak(config, runtime.hardware, peak_bytes(train, runtime.device))
 

@@ -16,6 +16,7 @@ from ncenet.data.shards import ImageSet
 from ncenet.engine.context import open_context
 from ncenet.engine.learner import Learner
 from ncenet.engine.runtime import DTYPES, Runtime, start_runtime
+from ncenet.errors import NcenetError
 from ncenet.models.backbone import create_vit
 from ncenet.progress import bar
 
@@ -36,6 +37,8 @@ class Comparison(NamedTuple):
 
 def compare_steps(config: Config, seconds: float) -> Comparison:
     """Time both, with random weights and CIFAR-sized images, in float32 and in the configured precision."""
+    if config.method != "ncenet":
+        raise NcenetError(f"Only NCENet has a literal implementation to time against, not {config.method}.")
     runtime = start_runtime(config.precision)
     few = max(WARM_UP_IMAGES, config.ncrl.neighbours) if runtime.device.type == "cpu" else config.batch_size
     builders = {"literal": _literal, "ncenet": _ours}
@@ -61,7 +64,9 @@ def _ours(config: Config, runtime: Runtime) -> Iterator[Callable[[ImageSet], Ste
     with open_context(config, pretrained=False) as context:
 
         def step_on(images: ImageSet) -> Step:
-            learner = Learner(context, context.method(), images, session=1)
+            method = context.method([0, 0])
+            method.inherit(context.method([0]))
+            learner = Learner(context, method, images)
             return lambda: learner.step(0)
 
         yield step_on

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ncenet import launcher
-from ncenet.cli import benchmarks, catalogue
+from ncenet.cli import benchmarks, catalogue, comparisons
 from ncenet.errors import NcenetError, brief
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.add_typer(catalogue.app)
 app.add_typer(benchmarks.app)
+app.add_typer(comparisons.app)
 
 
 def main(*command: str) -> None:

@@ -23,16 +23,16 @@ def prepare(
     data: Annotated[Path, Argument(help="The folder to write.")],
     protocol: Annotated[
         str,
-        Option(
-            metavar="NAME|FILE",
-            help="cifar10, cifar100, cifar100-lite, cifar100-long, tiny-imagenet, digits, or a YAML file.",
-        ),
+        Option(metavar="NAME|FILE", help="Such as cifar100, cifar100-incd, cifar100-happy or digits, or a YAML file."),
     ],
     seed: Annotated[int, Option(help="Decides which images go where.")] = 0,
+    class_order: Annotated[int | None, Option(metavar="SEED", help="Shuffle the classes by this seed first.")] = None,
     download_to: Annotated[Path | None, Option(help="Where torchvision finds or downloads CIFAR.")] = None,
 ) -> None:
     """Split a labelled source into sessions, as WebDataset shards with a manifest."""
-    tables.show_manifest(api.prepare(source, data, protocol, seed=seed, download_to=download_to))
+    tables.show_manifest(
+        api.prepare(source, data, protocol, seed=seed, class_order=class_order, download_to=download_to)
+    )
 
 
 @app.command()
@@ -42,9 +42,10 @@ def train(
     settings: Settings = None,
     recipe: Recipe = "default",
     last_session: Annotated[int | None, Option(help="Stop after this session. The base session is 0.")] = None,
+    base: Annotated[Path | None, Option(metavar="RUN", help="Take the base session from this run.")] = None,
 ) -> None:
     """Train and score each session. Repeat the command to resume."""
-    tables.show_results(api.train(data, run, recipe, parse_settings(settings), last_session=last_session))
+    tables.show_results(api.train(data, run, recipe, parse_settings(settings), last_session=last_session, base=base))
 
 
 @app.command()
@@ -52,10 +53,11 @@ def evaluate(
     run: Annotated[Path, Argument(help="A run folder. It is not changed.")],
     data: Annotated[Path | None, Option(help="The run's data folder, if it has moved.")] = None,
     weights: Annotated[Path | None, Option(help="The run's backbone.weights, if that file has moved.")] = None,
+    method: Annotated[Path | None, Option(help="The file of the run's own method, if it has moved.")] = None,
     seed: Annotated[int | None, Option(help="A seed for k-means other than the run's.")] = None,
 ) -> None:
     """Score a run's saved sessions again."""
-    tables.show_results(api.evaluate(run, data=data, weights=weights, seed=seed))
+    tables.show_results(api.evaluate(run, data=data, weights=weights, method=method, seed=seed))
 
 
 @app.command()

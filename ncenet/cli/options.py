@@ -9,7 +9,9 @@ from ncenet.errors import NcenetError
 Settings = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe, such as base.epochs=10.")
 ]
-Recipe = Annotated[str, Option(metavar="NAME|FILE", help="paper, default, small, demo, or a YAML file.")]
+Recipe = Annotated[
+    str, Option(metavar="NAME|FILE", help="Such as default, small, paper or frost-cifar100, or a YAML file.")
+]
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From YAML files and `key=value` words to checked settings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -7,23 +8,48 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from ncenet.config.schema import NULLS, Config, Protocol
+from ncenet.config.schema import NULLS, Config, Protocol, is_file_method
 from ncenet.errors import NcenetError, brief, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
 SHIPPED = Path(__file__).parent
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 3
+OPTIONS = "options."
+# The methods that read a key, or else its section. One in a file of its own may read any.
+READERS = {"ncrl": ["ncenet"], "bckd": ["ncenet"], "frost": ["frost"]}
+READERS |= {f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency")}
 
 
 def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Config:
-    """The default recipe, overlaid by `recipe` (after whatever that extends) and then by dotted `overrides`."""
-    values = _recipe(_locate("recipe", recipe), ())
-    return _build(Config, values | {key.lower(): value for key, value in (overrides or {}).items()}, "")
+    """The default recipe, overlaid by `recipe` (after whatever that extends) and then by dotted `overrides`.
+
+    A method that any of the later ones names lays its own settings over those of `default` and `paper`.
+    """
+    changes = _lower(overrides or {})
+    ours: dict[str, Any] = {}
+    theirs: dict[str, Any] = {}
+    for path, values in _recipes(_locate("recipe", recipe), ()):
+        (ours if path in (_locate("recipe", "default"), _locate("recipe", "paper")) else theirs).update(values)
+    brought = method_settings(str((theirs | changes).get("method", "")))
+    config = _build(Config, ours | brought | theirs | changes, "")
+    if is_file_method(config.method):
+        if not Path(config.method).is_file():
+            raise NcenetError(f"method={config.method} is not a file.")
+    else:
+        config.check_naming(own_head="discovery.count" in brought)
+        _refuse_idle(config, changes)
+    return config
 
 
-def overridden(config: Config, overrides: Mapping[str, Any]) -> Config:
-    return _build(Config, dict(_leaves(config)) | {key.lower(): value for key, value in overrides.items()}, "")
+def method_settings(method: str) -> dict[str, str]:
+    prefix = "file." if is_file_method(method) else f"{method.lower()}."
+    values = _read(SHIPPED / "methods.yaml")
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+
+
+def overridden(settings: Model, overrides: Mapping[str, Any]) -> Model:
+    return _build(type(settings), flatten(settings) | _lower(overrides), "")
 
 
 def load_protocol(protocol: str | Path) -> Protocol:
@@ -33,20 +59,35 @@ def load_protocol(protocol: str | Path) -> Protocol:
 
 def differences(old: BaseModel, new: BaseModel) -> dict[str, tuple[Any, Any]]:
     """The dotted keys whose values differ, with both values."""
-    before, after = dict(_leaves(old)), dict(_leaves(new))
-    return {key: (before[key], after[key]) for key in after if before[key] != after[key]}
+    before, after = flatten(old), flatten(new)
+    return {key: (before.get(key), after.get(key)) for key in after | before if before.get(key) != after.get(key)}
 
 
-def _leaves(model: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in model:
-        if isinstance(value, BaseModel):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def flatten(settings: BaseModel) -> dict[str, Any]:
+    """By dotted key."""
+    values: dict[str, Any] = {}
+    for name, value in settings:
+        nested = isinstance(value, BaseModel | dict)
+        values |= {f"{name}.{key}": leaf for key, leaf in dict(value).items()} if nested else {name: value}
+    return values
+
+
+def _lower(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.lower(): value for key, value in overrides.items()}
+
+
+def _refuse_idle(config: Config, changes: Mapping[str, Any]) -> None:
+    """An ablation that changes nothing would pass for a finding."""
+    for key in differences(_build(Config, _read(_locate("recipe", "default")), ""), config):
+        if key in changes and (readers := READERS.get(key) or READERS.get(key.partition(".")[0])):
+            if config.method not in readers:
+                raise NcenetError(f"{key} has no effect on method={config.method}. It is for {' and '.join(readers)}.")
+            if not config.incremental.epochs:
+                raise NcenetError(f"{key} has no effect with incremental.epochs=0. Add incremental.epochs=20.")
 
 
 def _locate(kind: str, name: str | Path, relative_to: Path = Path()) -> Path:
-    shipped = {path.stem: path for path in sorted((SHIPPED / f"{kind}s").glob("*.yaml"))}
+    shipped = {path.stem: path for path in sorted((SHIPPED / f"{kind}s").glob("*.yaml"), key=lambda path: path.stem)}
     if str(name).lower() in shipped:
         return shipped[str(name).lower()]
     path = relative_to / Path(name).expanduser()
@@ -55,16 +96,19 @@ def _locate(kind: str, name: str | Path, relative_to: Path = Path()) -> Path:
     return path
 
 
-def _recipe(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+def _recipes(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, dict[str, Any]]]:
+    """From the default recipe to this one."""
     if path.resolve() in children:
         raise NcenetError(f"The recipe {path} extends itself.")
     values = _read(path)
     if path == _locate("recipe", "default"):
-        return values
+        return [(path, values)]
     if values.get("backbone.weights", "").lower() not in NULLS:
         values["backbone.weights"] = path.parent / Path(values["backbone.weights"]).expanduser()
+    if is_file_method(values.get("method", "")):
+        values["method"] = path.parent / Path(values["method"]).expanduser()
     parent = _locate("recipe", values.pop("extends", "default"), path.parent)
-    return _recipe(parent, (*children, path.resolve())) | values
+    return [*_recipes(parent, (*children, path.resolve())), (path, values)]
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -100,7 +144,7 @@ def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from _keys(field.annotation, f"{prefix}{name}.")
-        else:
+        elif f"{name}." != OPTIONS:
             yield prefix + name
 
 
@@ -108,7 +152,7 @@ def _build(model: type[Model], values: Mapping[str, Any], where: str) -> Model:
     valid = list(_keys(model))
     tree: dict[str, Any] = {}
     for key, value in values.items():
-        if key not in valid:
+        if key not in valid and not (model is Config and re.fullmatch(rf"{re.escape(OPTIONS)}\w+", key)):
             related = [name for name in valid if key in name.split(".")]
             raise NcenetError(
                 f"{where}Unknown key '{key}'. Did you mean {' or '.join(related) or nearest(key, valid)}?"

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
-from ncenet.data.views import Views
+from ncenet.data.views import CENTRE, Views
 
 # Part of the token cache's key. Raise it with any change to the pixels that images.decode, views or this module give.
 VERSION = 1
+SHIFTS = 8  # A shift is at most the side over this: 4 of 32 pixels.
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Augmenter:
     crop: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    kind: str = "crop"
+
+    @property
+    def about(self) -> dict[str, object]:
+        """For the token cache's key."""
+        return {"version": VERSION} | {name: value for name, value in vars(self).items() if value != "crop"}
 
     @property
     def short_side(self) -> int:
@@ -44,6 +52,21 @@ class Augmenter:
         flips = torch.from_numpy(views.flips).to(batch.device)
         batch = torch.where(flips[:, None, None, None], batch.flip(3), batch)
         batch = resize(batch, [self.short_side], InterpolationMode.BICUBIC, antialias=True)
+        if self.kind == "shift":
+            batch = F.pad(batch, [self.size // SHIFTS] * 4, "reflect")
         windows = batch.unfold(2, self.size, 1).unfold(3, self.size, 1)  # [n, 3, tops, lefts, size, size]
-        top, left = torch.from_numpy((views.places * windows.shape[2:4]).astype(np.int64)).to(batch.device).T
-        return windows[torch.arange(len(batch), device=batch.device), :, top, left]
+        top, left = torch.from_numpy((views.places[:, :2] * windows.shape[2:4]).astype(np.int64)).to(batch.device).T
+        crops = windows[torch.arange(len(batch), device=batch.device), :, top, left]
+        return _zoom(crops, views) if self.kind == "zoom" else crops
+
+
+def _zoom(squares: Tensor, views: Views) -> Tensor:
+    """Enlarge a box of 0.5 to 1 of each square's area, with sides of 3:4 to 4:3 as far as those fit."""
+    down, across, area, shape = views.places.T
+    area = np.where(views.numbers == CENTRE, 1, (1 + area) / 2)
+    ratio = np.minimum(4 / 3, 1 / area) ** (2 * shape - 1)
+    width, height, zero = np.sqrt(area * ratio), np.sqrt(area / ratio), np.zeros(len(area))
+    boxes = np.array([[width, zero, (1 - width) * (2 * across - 1)], [zero, height, (1 - height) * (2 * down - 1)]])
+    theta = torch.from_numpy(boxes).permute(2, 0, 1).to(squares.device, torch.float32)
+    grid = F.affine_grid(theta, list(squares.shape), align_corners=False)
+    return F.grid_sample(squares.float(), grid, padding_mode="border", align_corners=False).round().byte()

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pillow_heif
@@ -25,6 +27,11 @@ pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_image
 
 class BadImage(Exception):
     """A file that cannot be used as an image. The message is the reason."""
+
+
+def decoders() -> ThreadPoolExecutor:
+    """Pillow lets other threads run while it decodes."""
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
 def digest(content: bytes) -> bytes:

@@ -56,6 +56,12 @@ class Manifest(BaseModel):
         """Classes are numbered in order of arrival, so those seen are the numbers below this."""
         return sum(len(earlier.new_classes) for earlier in self.sessions[: session + 1])
 
+    @property
+    def benchmark(self) -> str:
+        """What the same protocol on the same classes has in common, under any seed and class order."""
+        protocol = self.protocol.model_copy(update={"class_order": None})
+        return _checksum({"protocol": protocol.model_dump(), "classes": sorted(self.classes)})
+
     def sealed(self) -> Self:
         return self.model_copy(update={"checksum": _checksum(self.model_dump(mode="json"))})
 

@@ -78,6 +78,8 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
     with tempfile.TemporaryFile(dir=staging) as spool:
         found = _gather(samples, spool, staging)
         order = sorted({image.label for image in found if not image.test})
+        if protocol.class_order is not None:
+            order = [order[at] for at in np.random.default_rng([protocol.class_order, 4]).permutation(len(order))]
         numbers = {label: number for number, label in enumerate(order)}
         if strays := sorted({image.label[1] for image in found if image.label not in numbers}):
             raise NcenetError(f"The test class '{strays[0]}' has no training image. Check its name in both parts.")

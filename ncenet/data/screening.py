@@ -1,8 +1,6 @@
 """Telling a source's usable images from its other files."""
 
-import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from ncenet.data import images
 from ncenet.data.images import BadImage
@@ -17,7 +15,7 @@ WAITING_BYTES = 32 * 2**20
 def screen(samples: Iterable[Sample], skipped: dict[str, str]) -> Iterator[tuple[Sample, bytes, str]]:
     """Each usable sample in order, with its content and true extension. `skipped` gets the others' reasons."""
     kept, lost = set(), {}
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with images.decoders() as threads:
         for group in _groups(bar("Reading images", "images", _readable(samples))):
             large = sum(map(_size, group)) > THREAD_BYTES * len(group)
             for sample, verdict in zip(group, (threads.map if large else map)(_check, group), strict=True):

@@ -47,14 +47,18 @@ def split_images(
             parts["validation"].append(labelled[len(labelled) - validation :])
         pools.append(pool)
 
+    whole = list(pools)
     for session in range(1, protocol.sessions + 1):
         seen, now = protocol.classes_seen(session - 1), protocol.classes_seen(session)
         drawn = parts[session_split(session)] = []
-        for kind, first, last, total in (
-            ("seen", 0, seen, protocol.seen_images),
+        if protocol.redraw:
+            pools = [np.random.default_rng([seed, 3, session, n]).permutation(pool) for n, pool in enumerate(whole)]
+        for kind, first, last, wanted in (
+            ("seen", 0, seen, protocol.seen_images * (seen if protocol.seen_per_class else 1)),
             ("new", seen, now, protocol.new_images),
         ):
             left = np.array([len(pool) for pool in pools[first:last]], dtype=int)
+            total = wanted if isinstance(wanted, int) else int(left.sum())
             if left.sum() < total:
                 repeats = f" ({copies.sum()} files repeat other images and are not used)" if copies.any() else ""
                 raise NcenetError(

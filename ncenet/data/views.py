@@ -21,7 +21,7 @@ class Views:
 
     indices: np.ndarray  # Into an ImageSet.
     numbers: np.ndarray  # Which of an image's views: with its digest, the key in the token cache.
-    places: np.ndarray  # [n, 2] where the crop lies between top and bottom, and left and right, in [0, 1).
+    places: np.ndarray  # [n, 4] in [0, 1): how far down and across the crop lies, and a zoom's area and shape.
     flips: np.ndarray
 
     def __len__(self) -> int:
@@ -33,7 +33,7 @@ class Views:
 
 def centre_views(indices: np.ndarray) -> Views:
     count = len(indices)
-    return Views(indices, np.full(count, CENTRE), np.full((count, 2), 0.5), np.zeros(count, dtype=bool))
+    return Views(indices, np.full(count, CENTRE), np.full((count, 4), 0.5), np.zeros(count, dtype=bool))
 
 
 def fixed_views(digests: np.ndarray, indices: np.ndarray, numbers: np.ndarray) -> Views:
@@ -63,7 +63,7 @@ def identities(digests: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def _places(state: np.ndarray) -> np.ndarray:
-    return np.stack([_below(_hash(state, axis), 2**24) / 2**24 for axis in (0, 1)], axis=1)
+    return np.stack([_below(_hash(state, axis), 2**24) / 2**24 for axis in (0, 1, 3, 4)], axis=1)  # 2 is the flip.
 
 
 def _hash(state: np.ndarray, *words: int | np.ndarray) -> np.ndarray:

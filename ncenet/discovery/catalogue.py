@@ -6,12 +6,13 @@ part alone, which no session moves, so that the calibration holds for good. Imag
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax, stdtrit
 
+from ncenet.discovery.answers import Answers, rank
 from ncenet.discovery.calibration import calibrate
 from ncenet.discovery.clusters import NONE
 from ncenet.discovery.modes import Modes
@@ -27,15 +28,6 @@ ROUNDS = 3
 SMOOTHING = 0.5  # The share of an image's scores that its neighbours give, while a session assigns it.
 SURE = 0.8
 PRIOR = 0.25  # The power of a category's count in the batch. At 1, the large new ones swallow their neighbours.
-
-
-class Answers(NamedTuple):
-    """For each image, its best two categories."""
-
-    categories: np.ndarray  # [images, 2]
-    confidences: np.ndarray  # [images, 2]
-    unknown: np.ndarray
-    typicality: np.ndarray  # The cosine with the best category's closest mode.
 
 
 @dataclass(frozen=True)
@@ -94,13 +86,7 @@ class Catalogue:
 
     def answer(self, features: np.ndarray, groups: np.ndarray | None = None) -> Answers:
         """Each image's answer depends on no other image. `groups` gives the category that each has been merged into."""
-        groups = np.arange(len(self)) if groups is None else groups
-        order = np.argsort(groups, kind="stable")
-        ids, starts = np.unique(groups[order], return_index=True)
-        cosines = np.maximum.reduceat(self._cosines(features)[:, order], starts, axis=1)
-        best = np.argsort(-cosines, axis=1, kind="stable")[:, :2]
-        chances = np.take_along_axis(softmax(cosines / self.temperature, axis=1), best, axis=1)
-        return Answers(ids[best], chances, self._familiarity(features) < self.floor, cosines.max(1))
+        return rank(self._cosines(features), self.temperature, self._familiarity(features) < self.floor, groups)
 
     def followed(self, before: np.ndarray, after: np.ndarray) -> Self:
         """Carried along the ridge-fitted affine map between some images' features before and after training."""

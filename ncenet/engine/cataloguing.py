@@ -1,4 +1,4 @@
-"""The catalogue's part of a session, once the encoder is trained. Benchmarks and users' own images both come here."""
+"""Putting a session's images in categories, once its model is trained. Benchmarks and users' own images come here."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,12 @@ import numpy as np
 from ncenet import distributed
 from ncenet.data.shards import ImageSet
 from ncenet.discovery.catalogue import Catalogue
-from ncenet.discovery.clusters import NONE
-from ncenet.engine import checkpoints, gallery
+from ncenet.discovery.clusters import NONE, group_sums
+from ncenet.engine import gallery
 from ncenet.engine.context import Context
 from ncenet.engine.history import History, Session
-from ncenet.engine.shelf import CATALOGUE, GALLERY, IMAGES, Shelf
+from ncenet.engine.naming import Head
+from ncenet.engine.shelf import CATALOGUE, CENTRES, GALLERY, IMAGES, Shelf
 from ncenet.outputs import printable
 
 
@@ -21,12 +22,15 @@ def catalogue_base(
     """Write session 0's files from all its labelled images, of which training did not see those `held`."""
     config, labels = context.config, images.labels
     assert labels is not None
-    (features,) = context.describe(images, "Session 0: cataloguing", _weights(shelf, 0))
+    method = context.load(shelf.run, 0)
+    (features,) = context.describe(images, "Session 0: cataloguing", method)
 
     def work() -> Session:
-        random = np.random.default_rng([config.seed, 0])
-        catalogue = Catalogue.fit(features, labels, held, context.frozen_width, config.discovery.min_images, random)
-        return _write(shelf, 0, catalogue, images, features, labels, list(names), source)
+        random, smallest = np.random.default_rng([config.seed, 0]), config.discovery.min_images
+        namer: Catalogue | Head = Head(method)
+        if not method.has_head():
+            namer = Catalogue.fit(features, labels, held, context.frozen_width, smallest, random)
+        return _write(shelf, 0, namer, images, features, labels, list(names), source)
 
     return distributed.on_first_rank(work)
 
@@ -36,37 +40,41 @@ def catalogue_batch(
 ) -> Session:
     """Write the files of the session after `history`, with `count` new categories or as many as it finds."""
     config, session = context.config, len(history.sessions)
-    label = f"Session {session}: cataloguing"
-    before, after = context.describe(images, label, _weights(shelf, session - 1), _weights(shelf, session))
+    method = context.load(shelf.run, session)
+    drifted = method.stage.epochs and not method.has_head()
+    models = [context.load(shelf.run, session - 1), method] if drifted else [method]
+    *before, after = context.describe(images, f"Session {session}: cataloguing", *models)
 
     def work() -> Session:
-        known = shelf.catalogue(session - 1).followed(before, after)
-        random = np.random.default_rng([config.seed, session])
-        catalogue, labels = known.extended(after, count, config.discovery.min_images, random)
-        names = history.fresh_names(len(catalogue) - len(known))
-        return _write(shelf, session, catalogue, images, after, labels, names, source)
+        namer: Catalogue | Head = Head(method)
+        if method.has_head():
+            labels = namer.answer(after).categories[:, 0]
+        else:
+            known, random = shelf.catalogue(session - 1), np.random.default_rng([config.seed, session])
+            known = known.followed(before[0], after) if drifted else known
+            namer, labels = known.extended(after, count, config.discovery.min_images, random)
+        names = history.fresh_names(len(namer) - history.ids)
+        return _write(shelf, session, namer, images, after, labels, names, source)
 
     return distributed.on_first_rank(work)
-
-
-def _weights(shelf: Shelf, session: int) -> checkpoints.Weights:
-    return checkpoints.load_model(shelf.run.model(session))
 
 
 def _write(
     shelf: Shelf,
     session: int,
-    catalogue: Catalogue,
+    namer: Catalogue | Head,
     images: ImageSet,
     features: np.ndarray,
     labels: np.ndarray,
     names: list[str],
     source: str,
 ) -> Session:
-    shelf.write_arrays(session, CATALOGUE, catalogue.arrays())
+    if isinstance(namer, Head):
+        sums, _ = group_sums(features[:, -namer.method.width :], labels, len(namer))
+        shelf.write_arrays(session, CENTRES, {"sums": sums})
+    else:
+        shelf.write_arrays(session, CATALOGUE, namer.arrays())
     shelf.write_arrays(session, IMAGES, {"digests": images.digests, "categories": labels.astype(np.int32)})
-    shelf.write_json(
-        session, GALLERY, gallery.pick(images, labels, catalogue.answer(features), len(catalogue) - len(names))
-    )
+    shelf.write_json(session, GALLERY, gallery.pick(images, labels, namer.answer(features), len(namer) - len(names)))
     counts = {id_: count for id_, count in enumerate(np.bincount(labels[labels != NONE]).tolist()) if count}
     return Session(source=printable(source), names=names, counts=counts, strays=int((labels == NONE).sum()))

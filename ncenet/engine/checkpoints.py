@@ -36,8 +36,8 @@ def save_model(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, An
     on_first_rank(lambda: _save(path, tensors, about))
 
 
-def load_model(path: Path) -> Weights:
-    return on_first_rank(lambda: _load(path, "Restore it from a copy.")[0])
+def load_model(path: Path) -> tuple[Weights, dict[str, Any]]:
+    return on_first_rank(lambda: _load(path, "Restore it from a copy."))
 
 
 def save_checkpoint(path: Path, state: Checkpoint) -> None:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.random import SeedSequence
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,12 +17,14 @@ from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import centre_views
-from ncenet.engine import termination
+from ncenet.engine import checkpoints, termination
 from ncenet.engine.feed import TokenFeed
+from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.runtime import Runtime, start_runtime
 from ncenet.errors import NcenetError
-from ncenet.methods import METHODS, Method
-from ncenet.models.backbone import Backbone, create_vit, split_vit
+from ncenet.methods import Method, Survey
+from ncenet.methods.loading import load_method
+from ncenet.models.backbone import Backbone, load_backbone
 from ncenet.models.tail import mean_patch
 from ncenet.progress import bar
 
@@ -37,6 +40,7 @@ class Context:
     runtime: Runtime
     backbone: Backbone
     feed: TokenFeed
+    kind: type[Method]
 
     @cached_property
     def chunk_views(self) -> int:
@@ -47,41 +51,54 @@ class Context:
         view = 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
         return 2 * (self.config.chunk_size or max(1, int(budget // (2 * view))))
 
-    def method(self, weights: Mapping[str, Tensor] | None = None) -> Method:
-        """The configured method on the device, with seeded initial weights unless given others."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.config.seed)
-            method = METHODS[self.config.method](self.config, self.backbone)
-        if weights is not None:
-            method.load_weights(weights)
-        return method.to(self.runtime.device)
+    def method(self, classes: Sequence[int], state: Mapping[str, Tensor] | None = None) -> Method:
+        """The method on the device, for the last session of `classes`, with seeded initial weights or that `state`."""
+        session = len(classes) - 1
+        with _seeded(self.config, session):
+            method = self.kind(self.config, self.backbone, classes)
+        if state is not None:
+            method.load_state(state)
+        return method.to(self.runtime.device).eval()
+
+    def load(self, run: RunFolder, session: int) -> Method:
+        state, about = checkpoints.load_model(run.model(session))
+        return self.method(about.get("classes", [0] * (session + 1)), state)
+
+    def survey(self, method: Method, images: ImageSet) -> Survey:
+        labels = None if images.labels is None else torch.from_numpy(images.labels).to(self.runtime.device)
+        return Survey(lambda: self.encode(method, images, f"Session {method.session}: encoding"), labels)
 
     @property
     def frozen_width(self) -> int:
         """How many of the features from `describe` no training changes."""
-        return 2 * self.backbone.token_shape[-1]
+        return 2 * self.backbone.width
 
-    def encode(self, method: Method, images: ImageSet, label: str) -> np.ndarray:
-        """The encoder's unit-length features."""
+    def encode(self, method: Method, images: ImageSet, label: str) -> Tensor:
+        """The encoder's features."""
         return self._features([method.tail], images, label)[:, 0]
 
-    def describe(self, images: ImageSet, label: str, *weights: Mapping[str, Tensor]) -> list[np.ndarray]:
-        """The catalogue's features under each of some trained weights, from one pass over the tokens.
+    def describe(self, images: ImageSet, label: str, *methods: Method) -> list[np.ndarray]:
+        """What each of some models names images by, from one pass over the tokens. Its unit feature comes last.
 
-        Three unit vectors lie side by side: the pretrained class token, the mean patch, and the trained class token.
+        For the catalogue, two more unit vectors lie before that: the pretrained class token and the mean patch. For a
+        method's own head, the feature at its own length does.
         """
+        tails = [method.tail for method in methods]
+        if self.kind.has_head():
+            parts = self._features(tails, images, label).cpu().unbind(1)
+            return [torch.cat([part, F.normalize(part, dim=-1)], dim=1).numpy() for part in parts]
         pretrained = copy.deepcopy(self.backbone.tail).to(self.runtime.device)
-        tails = [self.method(trained).tail for trained in weights]
-        parts = self._features([pretrained, mean_patch, *tails], images, label)
-        return [parts[:, [0, 1, 2 + which]].reshape(len(parts), -1) for which in range(len(tails))]
+        features = self._features([pretrained, mean_patch, *tails], images, label)
+        units = F.normalize(features, dim=-1, out=features).cpu().numpy()
+        return [units[:, [0, 1, 2 + which]].reshape(len(units), -1) for which in range(len(tails))]
 
     @torch.no_grad()
-    def _features(self, encoders: Sequence[Callable[[Tensor], Tensor]], images: ImageSet, label: str) -> np.ndarray:
+    def _features(self, encoders: Sequence[Callable[[Tensor], Tensor]], images: ImageSet, label: str) -> Tensor:
         """[images, encoders, width] for the centre crops. Each rank computes its share, and all get the whole."""
         order, rows = self.feed.divide(images, np.arange(len(images)))
         views = centre_views(order[rows.own])
         size = min(ENCODE_VIEWS, *distributed.everyone(self.chunk_views))  # Ranks go round the loop together.
-        features = torch.empty((len(views), len(encoders), self.backbone.token_shape[-1]), device=self.runtime.device)
+        features = torch.empty((len(views), len(encoders), self.backbone.width), device=self.runtime.device)
         with bar(label, "images", total=len(views)) as progress:
             for start in range(0, max(rows.counts), size):
                 termination.check()
@@ -91,20 +108,32 @@ class Context:
                         for position, encoder in enumerate(encoders):
                             features[start : start + size, position] = encoder(tokens)
                     progress.update(len(part))
-        features = rows.gather(F.normalize(features, dim=-1, out=features))
+        features = rows.gather(features)
         if not features.isfinite().all():
             raise NcenetError(f"{label}: the features are not finite. Start a new run with a lower learning rate.")
-        return features.cpu().numpy()[np.argsort(order)]
+        return features[np.argsort(order)]
+
+
+@contextmanager
+def _seeded(config: Config, session: int) -> Iterator[None]:
+    """torch's own generator, which initialises layers."""
+    seed = config.seed_of(session)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(
+            int(SeedSequence([seed, session]).generate_state(1)[0]) if session else seed
+        )
+        yield
 
 
 @contextmanager
 def open_context(config: Config, pretrained: bool = True) -> Iterator[Context]:
-    runtime = start_runtime(config.precision)
+    kind, runtime = load_method(config), start_runtime(config.precision)
     config = config.model_copy(update={"precision": runtime.precision})
     try:
-        backbone = split_vit(create_vit(config.backbone, pretrained), config.backbone)
+        with _seeded(config, 0):
+            backbone = load_backbone(config.backbone, pretrained)
         with closing(TokenFeed(backbone, config, runtime)) as feed:
-            yield Context(config, runtime, backbone, feed)
+            yield Context(config, runtime, backbone, feed, kind)
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
             raise NcenetError(

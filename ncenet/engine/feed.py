@@ -1,8 +1,6 @@
 """Tokens for any view of any image: from the cache if it has them, and from the trunk if not."""
 
-import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -11,9 +9,8 @@ from torch.nn import functional as F
 
 from ncenet import distributed
 from ncenet.config import Config
-from ncenet.data import augment
 from ncenet.data.cache import GB, Key, TokenStore, cache_root
-from ncenet.data.images import decode
+from ncenet.data.images import decode, decoders
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import Views, fixed_views, identities
 from ncenet.distributed import Rows
@@ -32,7 +29,7 @@ class TokenFeed:
         self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
         self.pass_size = pass_size(backbone.token_shape, runtime.device)
         self._nodes = distributed.ranks_by_node()
-        self._decoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        self._decoders = decoders()
         backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision])
         about = {
             "backbone": config.backbone.name,
@@ -40,7 +37,7 @@ class TokenFeed:
             "trained_blocks": config.backbone.trained_blocks,
             "precision": runtime.precision,
             "device": runtime.device.type,
-            "preprocessing": {"version": augment.VERSION, **vars(backbone.augmenter)},
+            "preprocessing": backbone.augmenter.about,
         }
         budget = config.cache.budget_gb * GB
         self._store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None

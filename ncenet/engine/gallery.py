@@ -2,16 +2,14 @@
 
 import base64
 import io
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from ncenet.data.images import decode
+from ncenet.data.images import decode, decoders
 from ncenet.data.shards import ImageSet
-from ncenet.discovery.catalogue import Answers
+from ncenet.discovery.answers import Answers
 from ncenet.discovery.clusters import NONE
 
 SIDE = 64
@@ -29,7 +27,7 @@ def pick(images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int)
         rest = rows[len(typical) :]
         doubtful = rest[np.argsort(confidence[rest], kind="stable")[:DOUBTFUL]]
         chosen += [(index, "typical") for index in typical] + [(index, "doubtful") for index in doubtful]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with decoders() as threads:
         pictures = threads.map(lambda choice: _thumbnail(images.read(choice[0])), chosen)
         return [
             {

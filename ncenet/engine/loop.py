@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ncenet import distributed
 from ncenet.data.shards import ImageSet
@@ -26,31 +27,37 @@ STRIDE_SECONDS = 1.0
 
 
 def train_session(
-    context: Context, run: RunFolder, session: int, images: ImageSet, validation: ImageSet | None
+    context: Context, run: RunFolder, session: int, images: ImageSet, validation: ImageSet | None, count: int | None
 ) -> None:
     """Train from the session's checkpoint, or the last session's model, and save the result.
 
-    With `validation` that is the epoch that scores best on it; without, the last.
+    With `validation` that is the epoch that scores best on it; without, the last. `count` is how many classes the
+    session adds, if that is given.
     """
-    path = run.checkpoint(session)
-    method = context.method(checkpoints.load_model(run.model(session - 1)) if session else None)
-    state = checkpoints.load_checkpoint(path)
-    with closing(Learner(context, method, images, session, state)) as learner:
+    previous = context.load(run, session - 1) if session else None
+    method = context.method([*(previous.classes if previous else []), count or 0])
+    if previous:
+        method.inherit(previous)
+    state = checkpoints.load_checkpoint(run.checkpoint(session))
+    with closing(Learner(context, method, images, state)) as learner:
         state.tensors = {group: part for group, part in state.tensors.items() if group == "best"}
         if state.step:
             note(f"Resuming session {session} at step {state.step} of {learner.steps}.")
-        if context.config.cache.views <= 2 * learner.stage.epochs:  # Otherwise most views would never be used.
+        if context.config.cache.views <= method.views * learner.stage.epochs:  # Or most views would never be used.
             context.feed.fill(images, f"Session {session}: caching tokens")
 
         with termination.noted():
             try:
                 _train(context, run, session, learner, state, validation)
+                kept = context.method(method.classes, state.tensors.get("best") or learner.state())
+                with torch.no_grad():
+                    kept.finish(context.survey(kept, images))
             except termination.Terminated:
                 _save(run, session, learner, state)
                 note(f"Stopped by SIGTERM, and saved step {state.step} of session {session}. Repeat to resume.")
                 raise
             about = {"epoch": state.best_epoch or learner.stage.epochs, "validation_accuracy": state.best_accuracy}
-            checkpoints.save_model(run.model(session), state.tensors.get("best") or learner.backend.weights(), about)
+            checkpoints.save_model(run.model(session), kept.state(), about | {"classes": method.classes})
             distributed.on_first_rank(run.tidy)
             termination.check()
     if validation and state.best_accuracy is not None:
@@ -75,7 +82,7 @@ def _train(
                 state.validated_epoch = epoch
                 if state.best_accuracy is None or accuracy >= state.best_accuracy:
                     state.best_accuracy, state.best_epoch = accuracy, epoch
-                    state.tensors["best"] = learner.backend.weights()
+                    state.tensors["best"] = learner.state()
             if state.step == learner.steps:
                 return
 
@@ -99,7 +106,7 @@ def _train(
 
 def _save(run: RunFolder, session: int, learner: Learner, state: Checkpoint) -> None:
     backend = learner.backend
-    tensors = state.tensors | {"weights": backend.weights(), "momentum": backend.momentum()}
+    tensors = state.tensors | {"weights": learner.state(), "momentum": backend.momentum()}
     checkpoints.save_checkpoint(run.checkpoint(session), replace(state, tensors=tensors, scaling=backend.scaling()))
 
 
@@ -125,6 +132,9 @@ def _report(
 def _validate(context: Context, learner: Learner, images: ImageSet) -> float:
     labels = images.labels
     assert labels is not None
-    with learner.backend.whole():
-        features = context.encode(learner.method, images, "Validating")
-    return distributed.on_first_rank(lambda: validation_accuracy(features, labels))
+    with learner.resting() as method:
+        features = context.encode(method, images, "Validating")
+        answers = method.classify(features).argmax(-1).cpu().numpy() if method.has_head() else None
+    if answers is not None:
+        return distributed.on_first_rank(lambda: 100 * float(np.mean(answers == labels)))
+    return distributed.on_first_rank(lambda: validation_accuracy(F.normalize(features).cpu().numpy(), labels))

@@ -2,26 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ncenet.distributed import Rows
 from ncenet.engine.runtime import Runtime
-from ncenet.methods import Method
+from ncenet.errors import NcenetError
+from ncenet.methods import Losses, Method, Step
 
 Chunk = Callable[[], Tensor]  # Brings some views' tokens to the device. It may be called twice.
 
 
 @dataclass(frozen=True)
 class Batch:
-    """This rank's images: all their first views and then all their second, in chunks. Any further views are padding."""
+    """This rank's images: all their first views and then any second ones, in chunks. Any further views are padding."""
 
     chunks: Sequence[Chunk]
-    labels: Tensor | None
-    rows: Rows
+    step: Step
 
 
 class Objective(nn.Module):
@@ -36,22 +35,43 @@ class Objective(nn.Module):
         self.weights = method.weights()
         for name, weight in self.weights.items():
             self.register_parameter(name.replace(".", "/"), cast(nn.Parameter, weight))
-        self._features, self._losses, self._autocast = method.encode, method.forward, runtime.autocast
+        self._features, self._autocast, self._views = method.encode, runtime.autocast, method.views
+        self._base_losses, self._session_losses = method.base_losses, method.session_losses
 
-    def forward(self, batch: Batch | None) -> dict[str, Tensor]:
-        """The method's named losses. Without a batch, one that gives every weight a gradient of zero."""
-        if batch is None:
-            return {"total": 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum()}
+    def forward(self, batch: Batch | None) -> Losses:
+        """The method's named losses. Without a batch, a total of zero."""
+        losses = {"total": next(self.parameters()).new_zeros(())} if batch is None else self._losses(batch)
+        if "total" not in losses or any(loss.ndim for loss in losses.values()):
+            raise NcenetError('A method\'s losses must be scalars, and one of them must be called "total".')
+        # Back ends differ on a weight with no gradient: one process skips it, ZeRO decays it and DDP fails.
+        reached = _leaves(losses["total"])
+        idle = [weight.sum() for weight in self.parameters() if id(weight) not in reached]
+        return losses | {"total": losses["total"] + 0 * torch.stack(idle).sum()} if idle else losses
+
+    def _losses(self, batch: Batch) -> Losses:
         # Only a chunk's features are kept. The backward pass encodes it again, apart from the last, where it starts.
         *earlier, last = batch.chunks
         parts = [checkpoint(self._encode, chunk, use_reentrant=False, preserve_rng_state=False) for chunk in earlier]
         parts.append(self._encode(last))
-        images = batch.rows.counts[batch.rows.rank]
-        features = [torch.cat(part)[: 2 * images].unflatten(0, (2, images)) for part in zip(*parts, strict=True)]
-        with self._autocast():
-            return self._losses(features, batch.labels, batch.rows)
+        step, views = batch.step, self._views
+        images = step.rows.counts[step.rows.rank]
+        features = [torch.cat(p)[: views * images].unflatten(0, (views, images)) for p in zip(*parts, strict=True)]
+        if step.labels is None:
+            return self._session_losses(features, step)
+        return self._base_losses(features, step.labels, step)
 
     def _encode(self, chunk: Chunk) -> Sequence[Tensor]:
         tokens = chunk()
         with self._autocast():
             return self._features(tokens)
+
+
+def _leaves(loss: Tensor) -> set[int]:
+    """The ids of the weights that `loss` depends on."""
+    waiting: list[Any] = [loss.grad_fn]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}

@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 from ncenet import distributed
 from ncenet.config import Config
+from ncenet.engine.bases import borrow_base, check_lender
 from ncenet.engine.context import Context, open_context
-from ncenet.engine.run_folder import Record, RunFolder, conflicts, installed_versions
+from ncenet.engine.run_folder import Record, RunFolder, conflicts, inputs, installed_versions, method_checksum
 from ncenet.engine.runtime import join, suits
 from ncenet.errors import NcenetError
 from ncenet.files import exclusive
@@ -22,8 +23,10 @@ def lock(run: RunFolder) -> Iterator[None]:
 
 
 @contextmanager
-def start_run(config: Config, run: RunFolder, data: str, data_checksum: str) -> Iterator[Context]:
-    """Start the run or go on with it, as its only writer."""
+def start_run(
+    config: Config, run: RunFolder, data: str, data_checksum: str, benchmark: str = "", lender: RunFolder | None = None
+) -> Iterator[Context]:
+    """Start the run or go on with it, as its only writer. Its base session comes from `lender`, if there is one."""
     with open_context(config) as context:
         record = Record(
             config=context.config,
@@ -32,13 +35,19 @@ def start_run(config: Config, run: RunFolder, data: str, data_checksum: str) -> 
             backbone_checksum=context.backbone.weights_checksum,
             hardware=context.runtime.hardware,
             versions=installed_versions(),
+            method_checksum=method_checksum(config),
+            benchmark=benchmark,
         )
         _check_unanimous(context, data_checksum)
+        if lender:
+            distributed.on_first_rank(lambda: check_lender(lender, record))
         with lock(run):
             distributed.on_first_rank(lambda: run.claim(record))
             note(f"Running in {context.runtime.precision} on {record.hardware}.")
             if not suits(context.runtime.precision, context.runtime.device):
                 note("No GPU is in use, and a CPU is very slow in fp16. A new run can use precision=fp32.")
+            if 0 not in distributed.on_first_rank(run.trained):
+                distributed.on_first_rank(lambda: borrow_base(run, record, lender))
             yield context
 
 
@@ -56,10 +65,10 @@ def reopen_run(config: Config, run: RunFolder, data_checksum: str) -> Iterator[C
 
 def _check_unanimous(context: Context, data_checksum: str) -> None:
     """Each machine has its own command line and its own copies of files."""
-    ranks = distributed.everyone((context.config, data_checksum, context.backbone.weights_checksum))
-    first_config, first_data, first_weights = ranks[0]
-    for rank, (config, data, weights) in enumerate(ranks):
-        other = conflicts(config, first_config)
-        other += ["other data"] * (data != first_data) + ["other pretrained weights"] * (weights != first_weights)
+    own = inputs(data_checksum, context.backbone.weights_checksum, method_checksum(context.config))
+    ranks = distributed.everyone((context.config, own))
+    first_config, first_inputs = ranks[0]
+    for rank, (config, theirs) in enumerate(ranks):
+        other = conflicts(config, first_config) + [what for what in own if theirs[what] != first_inputs[what]]
         if other:
             raise NcenetError(f"Rank {rank} differs from rank 0: it has {'; '.join(other)}.")

@@ -1,5 +1,6 @@
 """Sessions and answers for a user's own images."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,11 @@ from ncenet import distributed, outputs
 from ncenet.config import Config
 from ncenet.data.collection import Collection
 from ncenet.data.splitting import hold_out
-from ncenet.engine import checkpoints
 from ncenet.engine.cataloguing import catalogue_base, catalogue_batch
 from ncenet.engine.context import Context
 from ncenet.engine.history import History
 from ncenet.engine.loop import train_session
+from ncenet.engine.naming import Head
 from ncenet.engine.opening import lock, reopen_run, start_run
 from ncenet.engine.predictions import Discovery, Prediction, Predictions
 from ncenet.engine.run_folder import FORMAT
@@ -31,9 +32,11 @@ def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
         if distributed.on_first_rank(run.history):
             note(f"{run.path} is already fitted on these images.")
             return
-        held = hold_out(images.labels, config.seed)
+        held = hold_out(images.labels, config.seed_of(0))
         if 0 not in distributed.on_first_rank(run.trained):
-            train_session(context, run, 0, images[np.flatnonzero(~held)], images[np.flatnonzero(held)])
+            train_session(
+                context, run, 0, images[np.flatnonzero(~held)], images[np.flatnonzero(held)], len(images.classes)
+            )
         session = catalogue_base(context, shelf, images, held, images.classes, source)
         distributed.on_first_rank(lambda: outputs.write_skipped(shelf.path(0, SKIPPED), images.skipped))
         distributed.on_first_rank(lambda: run.save_history(History(format=FORMAT, fixed=1).then(session)))
@@ -43,7 +46,7 @@ def discover(
     config: Config, shelf: Shelf, batch: Collection, count: int | None, source: str, out: Path | None
 ) -> Discovery:
     run, distinct = shelf.run, batch.distinct()
-    with lock(run), reopen_run(config, run, batch.checksum) as context:
+    with lock(run), ExitStack() as stack:
         history = distributed.on_first_rank(shelf.history)
         session = len(history.sessions)
         images = distinct[distributed.on_first_rank(lambda: shelf.unlearnt(distinct.keys, session))]
@@ -51,10 +54,13 @@ def discover(
             raise NcenetError(f"{source} has over {MOST_IMAGES:,} new images. Give them in several batches.")
         if count and 0 < len(images) < 2 * count:
             raise NcenetError(f"{source} has {len(images)} new image(s), too few for {count} new categories.")
+        context = stack.enter_context(reopen_run(config, run, batch.checksum))
+        if context.kind.has_head() and not count:
+            raise NcenetError(f"method={config.method} needs --new 1 or more. To name images, use `ncenet predict`.")
         if len(images):
-            distributed.on_first_rank(lambda: shelf.begin(session, images.checksum))
+            distributed.on_first_rank(lambda: shelf.begin(session, images.checksum + (f" {count}" if count else "")))
             if session not in distributed.on_first_rank(run.trained):
-                train_session(context, run, session, images, None)
+                train_session(context, run, session, images, None, count)
             history = history.then(catalogue_batch(context, shelf, history, images, count, source))
         predictions = _answer(context, shelf, history, batch)
         assignments = shelf.path(session, ASSIGNMENTS) if len(images) else None
@@ -83,12 +89,12 @@ def predict(config: Config, shelf: Shelf, images: Collection) -> Predictions:
 def _answer(context: Context, shelf: Shelf, history: History, images: Collection) -> Predictions:
     session, groups = len(history.sessions) - 1, np.array(history.groups())
     names = {id_: category.name for id_, category in history.categories().items()}
-    weights = checkpoints.load_model(shelf.run.model(session))
-    catalogue = distributed.on_first_rank(lambda: shelf.catalogue(session))
+    method = context.load(shelf.run, session)
+    namer = Head(method) if method.has_head() else distributed.on_first_rank(lambda: shelf.catalogue(session))
     rows = []
     for start in range(0, len(images), ANSWER_IMAGES):
         part = images[np.arange(len(images))[start : start + ANSWER_IMAGES]]
-        answers = catalogue.answer(context.describe(part, "Naming images", weights)[0], groups)
+        answers = namer.answer(context.describe(part, "Naming images", method)[0], groups)
         columns = answers.categories, answers.confidences.astype(float).round(4), answers.unknown
         rows += [
             Prediction(path, names[best], sure, names[second], next_sure, unknown, best)

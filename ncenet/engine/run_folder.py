@@ -1,5 +1,6 @@
 """Where a run keeps what, and the checks that stop another run from continuing it."""
 
+import hashlib
 import json
 import platform
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 import ncenet
 from ncenet.config import Config, differences
+from ncenet.config.schema import is_file_method
 from ncenet.engine.history import History
 from ncenet.errors import NcenetError, brief
 from ncenet.files import occupied, publish, unpublished
@@ -34,12 +36,32 @@ class Record(BaseModel):
     backbone_checksum: str
     hardware: str
     versions: dict[str, str]
+    method_checksum: str = ""  # Of a method's own file.
+    benchmark: str = ""  # Shared by data folders that differ only in their seed and class order. Empty after `fit`.
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return inputs(self.data_checksum, self.backbone_checksum, self.method_checksum)
+
+
+def inputs(data: str, backbone: str, method: str) -> dict[str, str]:
+    """The checksums of what a run reads, by what to call a difference."""
+    return {"other data": data, "other pretrained weights": backbone, "other code for the method": method}
+
+
+def changes(config: Config, other: Config) -> dict[str, tuple[Any, Any]]:
+    """The settings that give `config` another result than `other`. A method's file may move, like the weights."""
+    free = FREE_KEYS | ({"method"} if is_file_method(config.method) and is_file_method(other.method) else set())
+    return {key: values for key, values in differences(config, other).items() if key not in free}
 
 
 def conflicts(config: Config, other: Config) -> list[str]:
-    """The settings that give `config` another result than `other`, such as "seed=1, not 0"."""
-    changes = differences(config, other)
-    return [f"{key}={value}, not {instead}" for key, (value, instead) in changes.items() if key not in FREE_KEYS]
+    """Those as text, such as "seed=1, not 0"."""
+    return [f"{key}={value}, not {instead}" for key, (value, instead) in changes(config, other).items()]
+
+
+def method_checksum(config: Config) -> str:
+    return hashlib.sha256(Path(config.method).read_bytes()).hexdigest() if is_file_method(config.method) else ""
 
 
 def installed_versions() -> dict[str, str]:
@@ -89,6 +111,10 @@ class RunFolder:
             raise NcenetError(
                 f"{self.path} was started with {'; '.join(changed)}. Repeat its settings, or choose another --run."
             )
+        if record.method_checksum != method_checksum(config):
+            raise NcenetError(
+                f"{self.path} was started with other code than {config.method} has. Choose another --run."
+            )
         if data_checksum not in (None, record.data_checksum):
             raise NcenetError(f"{self.path} was started on other data, then in {record.data}. Choose another --run.")
         return config
@@ -103,7 +129,7 @@ class RunFolder:
         self.continued(new.config, new.data_checksum)
         self.check_backbone(new.backbone_checksum)
         old = self.record()
-        record = old.model_copy(update={"format": FORMAT, "config": new.config, "data": new.data}) if old else new
+        record = new.model_copy(update={"hardware": old.hardware, "versions": old.versions}) if old else new
         publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
         publish(self.path / "config.yaml", yaml.safe_dump(record.config.model_dump(), sort_keys=False).encode())
         self.tidy()

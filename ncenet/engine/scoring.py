@@ -9,12 +9,12 @@ from ncenet import distributed
 from ncenet.data.images import decode
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
-from ncenet.engine import checkpoints
 from ncenet.engine.context import Context
+from ncenet.engine.naming import Head
 from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.shelf import CONFUSION, Shelf
 from ncenet.engine.tracking import THUMBNAIL, Board, write_projector
-from ncenet.evaluation import clustering
+from ncenet.evaluation import clustering, incd
 
 PROJECTOR_POINTS = 2000
 
@@ -27,28 +27,30 @@ def score_session(
     classes, base_classes = manifest.classes_seen(session), manifest.classes_seen(0)
     indices = np.flatnonzero(test.labels < classes)
     labels = test.labels[indices]
-    (described,) = context.describe(
-        test[indices], f"Session {session}: testing", checkpoints.load_model(run.model(session))
-    )
-    features, shelf = np.ascontiguousarray(described[:, context.frozen_width :]), Shelf(run)
+    method, shelf = context.load(run, session), Shelf(run)
+    (described,) = context.describe(test[indices], f"Session {session}: testing", method)
+    features = np.ascontiguousarray(described[:, -method.width :])
 
     def work() -> dict[str, Any]:
         clusters = clustering.kmeans(features, classes, seed, context.config.evaluation.restarts)
         scores = clustering.score(clusters, labels, classes, base_classes)
         entry: dict[str, Any] = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
         if session < run.catalogued():
-            catalogue = shelf.catalogue(session)
-            answers, size = catalogue.answer(described).categories[:, 0], max(classes, len(catalogue))
+            namer = Head(method) if method.has_head() else shelf.catalogue(session)
+            answers, size = namer.answer(described).categories[:, 0], max(classes, len(namer))
             named = clustering.score(answers, labels, size, base_classes)
-            entry["classifier"] = {name: named[name] for name in ("all", "old", "new")} | {"categories": len(catalogue)}
+            entry["classifier"] = {name: named[name] for name in ("all", "old", "new")} | {"categories": len(namer)}
+            if isinstance(namer, Head) and (alone := namer.clusters(described)):
+                entry["incd"] = incd.score(answers, alone, labels, method.classes)
             if record:
                 counts = clustering.confusion(labels, clustering.match(answers, labels, size), size)[:classes]
                 shelf.write_json(session, CONFUSION, counts.tolist())
         if record:
             matched = clustering.match(clusters, labels, classes)
             with closing(Board(run.board())) as board:
-                for kind in ("kmeans", "classifier"):
-                    board.scalars(session, {f"{kind}/{name}": value for name, value in entry.get(kind, {}).items()})
+                for kind in ("kmeans", "classifier", "incd"):
+                    figures = entry.get(kind, {}).items()
+                    board.scalars(session, {f"{kind}/{name}": value for name, value in figures if name != "steps"})
                 board.confusion(session, clustering.confusion(labels, matched, classes), base_classes)
             shown = slice(PROJECTOR_POINTS)  # The test set is shuffled.
             columns = {

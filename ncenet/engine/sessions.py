@@ -18,10 +18,15 @@ from ncenet.engine.run_folder import FORMAT, Results, RunFolder
 from ncenet.engine.scoring import score_session
 from ncenet.engine.shelf import Shelf
 from ncenet.errors import NcenetError
+from ncenet.methods.loading import load_method
 from ncenet.progress import note
 
 
-def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifest, sessions: list[int]) -> None:
+def train_sessions(
+    config: Config, run: RunFolder, data: Path, manifest: Manifest, sessions: list[int], lender: RunFolder | None
+) -> None:
+    if manifest.protocol.sessions and not manifest.protocol.new_classes and load_method(config).has_head():
+        raise NcenetError(f"method={config.method} needs new classes in each session, and {data} has none.")
     # Every shard is checked before any work. Those of finished sessions are not opened, and may be gone.
     trained, catalogued = distributed.on_first_rank(lambda: (run.trained(), run.catalogued()))
     images: dict[int, list[ImageSet]] = {}
@@ -36,10 +41,11 @@ def train_sessions(config: Config, run: RunFolder, data: Path, manifest: Manifes
             note(f"The run has no catalogue from session {session} on, as that needs the session's images. {error}")
     test = ImageSet(data, manifest.splits["test"])
 
-    with start_run(config, run, str(data.resolve()), manifest.checksum) as context:
+    with start_run(config, run, str(data.resolve()), manifest.checksum, manifest.benchmark, lender) as context:
         for session in sessions:
             if session not in distributed.on_first_rank(run.trained):
-                train_session(context, run, session, images[session][0], None if session else images[session][1])
+                validation, count = None if session else images[session][1], _count(config, manifest, session)
+                train_session(context, run, session, images[session][0], validation, count)
             if session in images and session == distributed.on_first_rank(run.catalogued):
                 _catalogue(context, run, manifest, session, *images.pop(session))
             entry = score_session(context, run, manifest, test, session, config.seed, record=True)
@@ -57,6 +63,11 @@ def rescore_sessions(config: Config, run: RunFolder, data: Path, manifest: Manif
     return distributed.on_first_rank(run.results) | {"sessions": entries}
 
 
+def _count(config: Config, manifest: Manifest, session: int) -> int | None:
+    """How many classes a session adds, if it may know."""
+    return None if session and config.discovery.count != "given" else len(manifest.sessions[session].new_classes)
+
+
 def _catalogue(
     context: Context,
     run: RunFolder,
@@ -68,8 +79,7 @@ def _catalogue(
     history = distributed.on_first_rank(run.history) or History(format=FORMAT, fixed=len(manifest.sessions))
     new_classes, source = manifest.sessions[session].new_classes, session_split(session)
     if validation is None:
-        count = len(new_classes) if context.config.discovery.count == "given" else None
-        step = catalogue_batch(context, Shelf(run), history, images, count, source)
+        step = catalogue_batch(context, Shelf(run), history, images, _count(context.config, manifest, session), source)
     else:
         assert images.labels is not None
         held = (

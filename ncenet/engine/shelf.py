@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ncenet.discovery.catalogue import Catalogue
 
 CATALOGUE, IMAGES, GALLERY, CONFUSION = "catalogue.safetensors", "images.safetensors", "gallery.json", "confusion.json"
-ASSIGNMENTS, SKIPPED, BATCH = "assignments.csv", "skipped.csv", "batch.txt"
+CENTRES, ASSIGNMENTS, SKIPPED, BATCH = "centres.safetensors", "assignments.csv", "skipped.csv", "batch.txt"
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,25 @@ class Shelf:
 
         with self._reading(session, CATALOGUE) as path:
             return Catalogue.from_arrays(safetensors.numpy.load(path.read_bytes()))
+
+    def points(self, history: History) -> np.ndarray:
+        """A unit vector for each of the categories, in order. It is zero for one that has no image."""
+        from ncenet.discovery.clusters import group_sums
+        from ncenet.discovery.space import unit
+
+        last = len(history.sessions) - 1
+        ids, places = np.unique(history.groups(), return_inverse=True)
+        if self.path(last, CENTRES).exists():
+            parts = []
+            for session in range(last + 1):
+                with self._reading(session, CENTRES) as path:
+                    parts.append(safetensors.numpy.load(path.read_bytes())["sums"])
+            owners = np.concatenate([places[: len(part)] for part in parts])
+            return unit(group_sums(np.concatenate(parts), owners, len(ids))[0])
+        catalogue = self.catalogue(last)
+        modes, owners = catalogue.modes, places[catalogue.modes.owners]
+        sums, _ = group_sums(modes.means * modes.counts[:, None], owners, len(ids))
+        return catalogue.spread.space.points(sums / np.bincount(owners, modes.counts)[:, None])
 
     def unlearnt(self, keys: np.ndarray, sessions: int) -> np.ndarray:
         """Which of some images a further session may learn from: those that the first `sessions` put in no category.

@@ -32,10 +32,18 @@ def confusion(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
     return np.bincount(rows * size + columns, minlength=size * size).reshape(size, size)
 
 
+def naming(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Each cluster's class, one to one, so that the most images are right."""
+    return linear_sum_assignment(confusion(clusters, labels, classes), maximize=True)[1]
+
+
 def match(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each image's class under the one-to-one naming of clusters that gets the most images right."""
-    _, names = linear_sum_assignment(confusion(clusters, labels, classes), maximize=True)
-    return names[clusters]
+    """Each image's class under that naming."""
+    return naming(clusters, labels, classes)[clusters]
+
+
+def percent(hits: np.ndarray) -> float | None:
+    return round(100 * float(hits.mean()), 4) if len(hits) else None
 
 
 def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: int) -> Scores:
@@ -49,4 +57,4 @@ def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: 
     correct = {"all": joint} | {name: joint[group] for name, group in groups.items()}
     for name, group in groups.items():
         correct[f"{name}_separate"] = match(clusters[group], labels[group], classes) == labels[group]
-    return {name: round(100 * float(hits.mean()), 4) if len(hits) else None for name, hits in correct.items()}
+    return {name: percent(hits) for name, hits in correct.items()}

@@ -1,4 +1,8 @@
-"""The base session's losses (NCENet, Eq. 1 and 2)."""
+"""Contrastive losses over both views of the global batch (NCENet, Eq. 1 and 2).
+
+`queries` and `keys` are [2 views, own images, width], with `queries[a, i] @ keys[b, j]` the cosine of the two features:
+for plain unit vectors, pass them as both.
+"""
 
 import torch
 from torch import Tensor
@@ -6,22 +10,21 @@ from torch import Tensor
 from ncenet.distributed import Rows
 
 
-def contrastive_losses(
-    queries: Tensor, keys: Tensor, labels: Tensor, temperature: float, rows: Rows
-) -> tuple[Tensor, Tensor]:
-    """Supervised contrastive loss and InfoNCE. They share one softmax over all other views in the global batch.
+class Contrast:
+    """Each view's softmax over all other views, which both losses share."""
 
-    `queries` and `keys` are [2 views, own images, width], with `queries[a, i] @ keys[b, j]` the cosine of the two
-    features: for plain unit vectors, pass them as both. `labels` is [own images].
-    """
-    device = queries.device
-    logits = queries @ rows.gather(keys, dim=1).flatten(0, 1).T / temperature  # [2, own, 2 * all]
-    columns = torch.arange(2 * rows.total, device=device)
-    own_column = rows.positions(device) + rows.total * torch.arange(2, device=device)[:, None]
-    itself = columns == own_column[..., None]
-    log_p = logits - logits.masked_fill(itself, -torch.inf).logsumexp(-1, keepdim=True)
+    def __init__(self, queries: Tensor, keys: Tensor, temperature: float, rows: Rows) -> None:
+        device, self._rows = queries.device, rows
+        logits = queries @ rows.gather(keys, dim=1).flatten(0, 1).T / temperature  # [2, own, 2 * all]
+        self._own_column = rows.positions(device) + rows.total * torch.arange(2, device=device)[:, None]
+        self._itself = torch.arange(2 * rows.total, device=device) == self._own_column[..., None]
+        self._log_p = logits - logits.masked_fill(self._itself, -torch.inf).logsumexp(-1, keepdim=True)
 
-    positives = (labels[:, None] == rows.gather(labels).repeat(2)) & ~itself
-    supervised = -(log_p * positives).sum(-1) / positives.sum(-1)  # Eq. 1
-    info_nce = -log_p.gather(-1, own_column.flip(0)[..., None]).squeeze(-1)  # Eq. 2
-    return rows.mean(supervised), rows.mean(info_nce)
+    def supervised(self, labels: Tensor) -> Tensor:
+        """Eq. 1. `labels` is [own images]."""
+        positives = (labels[:, None] == self._rows.gather(labels).repeat(2)) & ~self._itself
+        return self._rows.mean(-(self._log_p * positives).sum(-1) / positives.sum(-1))
+
+    def info_nce(self) -> Tensor:
+        """Eq. 2."""
+        return self._rows.mean(-self._log_p.gather(-1, self._own_column.flip(0)[..., None]).squeeze(-1))

@@ -1,4 +1,4 @@
-"""Loading a timm ViT and cutting it into a frozen trunk and a trained tail."""
+"""A backbone as a frozen trunk and a trained tail: a timm ViT cut in two, or a ResNet that is all tail."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,24 +8,40 @@ from typing import Any
 
 import timm
 import torch
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from ncenet.config import schema
 from ncenet.data.augment import Augmenter
 from ncenet.errors import NcenetError, brief, nearest
+from ncenet.models.resnet import ResNet
 from ncenet.models.tail import BlockCall, Tail
-from ncenet.models.trunk import Trunk
+from ncenet.models.trunk import NoTrunk, Trunk
 from ncenet.progress import note
 
 
 @dataclass(frozen=True)
 class Backbone:
-    trunk: Trunk
-    tail: Tail  # As pretrained. Methods train copies of it.
+    trunk: Trunk | NoTrunk
+    tail: Tail | ResNet  # As it starts. Methods train copies of it.
     augmenter: Augmenter
     token_shape: tuple[int, ...]
+    width: int  # Of the tail's feature.
     trunk_checksum: str  # Of every tensor that the trunk's output depends on.
     weights_checksum: str  # Of the pretrained model. Resampled positions are left out: their last bit varies by CPU.
+
+    @property
+    def from_scratch(self) -> bool:
+        return isinstance(self.tail, ResNet)
+
+
+def load_backbone(config: schema.Backbone, pretrained: bool = True) -> Backbone:
+    """Weights that are not pretrained come from torch's global generator."""
+    if config.name != schema.RESNET:
+        return split_vit(create_vit(config, pretrained), config)
+    size = config.image_size
+    augmenter = Augmenter(size, config.crop, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, config.augmentation)
+    return Backbone(NoTrunk(), ResNet(), augmenter, (3, size, size), ResNet.WIDTH, config.name, config.name)
 
 
 def create_vit(config: schema.Backbone, pretrained: bool = True) -> Any:
@@ -88,8 +104,12 @@ def split_vit(vit: Any, config: schema.Backbone) -> Backbone:
         # CaiT and XCiT bring in their class token after the blocks, so the trunk's output is not a block's input.
         if not all(_close(tokens, args[0]) for args, _ in inputs[:1]) or not _close(tail(tokens), expected):
             raise _not_a_vit(config.name)
-    augmenter = Augmenter(size, config.crop, tuple(vit.pretrained_cfg["mean"]), tuple(vit.pretrained_cfg["std"]))
-    return Backbone(trunk, tail, augmenter, tokens.shape[1:], _checksum(trunk.state_dict().items()), weights_checksum)
+    mean, std = (tuple(vit.pretrained_cfg[name]) for name in ("mean", "std"))
+    augmenter, checksum = (
+        Augmenter(size, config.crop, mean, std, config.augmentation),
+        _checksum(trunk.state_dict().items()),
+    )
+    return Backbone(trunk, tail, augmenter, tokens.shape[1:], tokens.shape[-1], checksum, weights_checksum)
 
 
 def _close(actual: Tensor, expected: Tensor) -> bool:

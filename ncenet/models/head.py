@@ -33,6 +33,17 @@ class Projected:
             return self.coordinates
         return self.coordinates @ (self.basis.T @ other.basis)
 
+    def whole(self) -> Tensor:
+        """z itself, for the few uses that inner products do not cover."""
+        return self.coordinates if self.basis is None else self.coordinates @ self.basis.T
+
+    def isometric(self) -> Tensor:
+        """Bottleneck-wide points that lie as far apart as the features do."""
+        if self.half_gram is None:
+            return self.coordinates
+        values, vectors = torch.linalg.eigh(self.half_gram)
+        return self.coordinates @ (vectors * values.clamp_min(0).sqrt())
+
 
 def _gram(half: Tensor) -> Tensor:
     """W^T W with its whole gradient, for no second product over the wide side."""
@@ -61,10 +72,13 @@ class ProjectionHead(nn.Module):
         """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
         bottleneck = self.mlp(features).to(next(self.parameters()).dtype)
         with torch.autocast(features.device.type, enabled=False):
-            unit = F.normalize(bottleneck, dim=-1)
-            if self.directions is None:
-                return Projected(unit)
-            basis = F.normalize(self.directions, dim=1)
-            half_gram = basis.T @ basis.detach()
-            squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
-            return Projected(unit * squared_length.rsqrt(), basis, half_gram)
+            return self.widen(bottleneck)
+
+    def widen(self, bottleneck: Tensor) -> Projected:
+        unit = F.normalize(bottleneck, dim=-1)
+        if self.directions is None:
+            return Projected(unit)
+        basis = F.normalize(self.directions, dim=1)
+        half_gram = basis.T @ basis.detach()
+        squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
+        return Projected(unit * squared_length.rsqrt(), basis, half_gram)

@@ -1,6 +1,6 @@
 """The trained blocks: tokens in, the class token's feature out."""
 
-from typing import Any
+from typing import Any, Self
 
 import timm.layers
 import torch
@@ -30,6 +30,13 @@ class Tail(nn.Module):
             args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(tokens.device), call)  # noqa: B023
             tokens = block(_widen(tokens), *args, **kwargs)
         return self.norm(_widen(tokens[:, 0]))
+
+    def leave_base(self) -> None:
+        """Every session trains the same blocks."""
+
+    def train(self, mode: bool = True) -> Self:
+        """Never with dropout, which would depend on the rank."""
+        return super().train(False)
 
     def footprint(self) -> int:
         """A bound on the memory that a view needs in a step, in multiples of its float32 tokens."""

@@ -40,6 +40,13 @@ class Trunk(nn.Module):
             return self.vit.forward_features(images)
 
 
+class NoTrunk(nn.Identity):
+    """Of a model that trains from its first layer."""
+
+    def specialise(self, device: torch.device, dtype: torch.dtype) -> None:
+        """It has no weights."""
+
+
 def pass_size(token_shape: tuple[int, ...], device: torch.device) -> int:
     """Views in one trunk pass: few enough to stay in a CPU's caches, or enough to fill a GPU."""
     values = 2**20 if device.type == "cpu" else 2**24

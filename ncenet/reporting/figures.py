@@ -31,7 +31,7 @@ def growth(sessions: Sequence[Session]) -> str:
 
 def accuracy(entries: Sequence[Mapping[str, Any]]) -> str:
     axes = chart(xlabel="Session", ylabel="Percent")
-    for kind, title, style in (("classifier", "catalogue", "o-"), ("kmeans", "k-means", ".:")):
+    for kind, title, style in (("classifier", "classifier", "o-"), ("kmeans", "k-means", ".:")):
         for group, colour in (("all", "black"), ("old", "tab:blue"), ("new", "tab:orange")):
             scores = np.array([entry[kind][group] for entry in entries], dtype=float)
             axes.plot(

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ncenet.discovery.clusters import NONE, group_sums
+from ncenet.discovery.clusters import NONE
 from ncenet.engine.history import History
 from ncenet.engine.shelf import CONFUSION, GALLERY, Shelf
 from ncenet.files import publish
@@ -20,12 +20,7 @@ SHOWN = {"typical": 6, "doubtful": 3, "stray": 24}
 def write_page(shelf: Shelf, history: History, path: Path) -> None:
     sessions, groups = history.sessions, history.groups()
     categories = list(history.categories().values())
-    last = len(sessions) - 1
-    catalogue = shelf.catalogue(last)
-    modes, space = catalogue.modes, catalogue.spread.space
-    _, places = np.unique(groups, return_inverse=True)  # From an id to its category's place in `categories`.
-    sums, _ = group_sums(modes.means * modes.counts[:, None], places[modes.owners], len(categories))
-    points = space.points(sums / np.bincount(places[modes.owners], modes.counts)[:, None])
+    last, points = len(sessions) - 1, shelf.points(history)
     cosines = points @ points.T - 3 * np.eye(len(points))
 
     pictures: dict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ncenet.engine.predictions import Discovery, Predictions
 
 STORE_KEYS = ("backbone", "size", "crop", "trained_blocks", "precision", "device")
+INCD = {"all": "All", "old": "Old", "new_j": "New-J", "new_n": "New-N"}
 SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new_separate": "New*"}
 
 
@@ -37,7 +38,7 @@ def show_results(results: Mapping[str, Any]) -> None:
     _table(["Session", "Classes", *SCORES.values()], rows)
     show("* With a matching of its own for each group. The others share one.")
     if named := [entry for entry in results["sessions"] if "classifier" in entry]:
-        show("\nThe catalogue's accuracy, naming each test image alone")
+        show("\nThe classifier's accuracy, naming each test image alone")
         _table(
             ["Session", "Classes", "Categories", "All", "Old", "New"],
             (
@@ -45,6 +46,12 @@ def show_results(results: Mapping[str, Any]) -> None:
                 + [_percent(entry["classifier"][name]) for name in ("all", "old", "new")]
                 for entry in named
             ),
+        )
+    if joint := [entry for entry in results["sessions"] if "incd" in entry]:
+        show("\nFRoST's metrics: the joint head (J) under the matching of each session's own head (N)")
+        _table(
+            ["Session", *INCD.values()],
+            ([entry["session"], *(_percent(entry["incd"][name]) for name in INCD)] for entry in joint),
         )
 
 

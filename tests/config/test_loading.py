@@ -41,10 +41,20 @@ def test_paper_recipe_is_the_papers():
         ({"base.lr": "nan"}, "finite"),
         ({"batch_size": 2.5}, "integer"),
         ({"seed": True}, "integer"),
-        ({"batch_size": 4}, "ncrl.neighbours=5 is more than batch_size=4"),
+        ({"batch_size": 4, "method": "ncenet"}, "ncrl.neighbours=5 is more than batch_size=4"),
         ({"cache.views": 1}, "two views"),
         ({"precision": "fp8"}, "'bf16'"),
-        ({"method": "other"}, "'ncenet'"),
+        ({"method": "other"}, "use ncenet, frozen, gcd, frost, autonovel, happy, or a .py file"),
+        ({"method": "absent.py"}, "absent.py is not a file"),
+        ({"method": "frost", "discovery.count": "estimate"}, "no way to estimate a count"),
+        ({"method": "Happy", "discovery.count": "estimate"}, "no way to estimate a count"),
+        ({"ncrl.weight": 0}, "no effect with incremental.epochs=0"),
+        ({"method": "gcd", "bckd.loss": "mse"}, "no effect on method=gcd"),
+        ({"method": "ncenet", "frost.replay": 0}, "no effect on method=ncenet"),
+        ({"method": "autonovel", "frost.replay": 0}, "no effect on method=autonovel"),
+        ({"options.weight": 1}, "for a method of your own"),
+        ({"backbone.name": "resnet18-scratch", "cache.views": 0}, "needs a pretrained ViT"),
+        ({"backbone.name": "resnet18-scratch", "method": "frost"}, "use cache.views=0"),
     ],
 )
 def test_refusals(overrides, message):
@@ -98,3 +108,34 @@ def test_a_recipes_paths_start_at_the_recipe(tmp_path):
     (tmp_path / "parent.yaml").write_text("backbone.weights: vit.pth")
     (tmp_path / "mine.yaml").write_text("extends: parent.yaml")
     assert load_config(tmp_path / "mine.yaml").backbone.weights == str(tmp_path / "vit.pth")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "size", "augmentation", "row"),
+    [
+        ("frost-cifar10", 32, "shift", (128, 300, 170, 50, 5, 20)),
+        ("frost-cifar100", 32, "shift", (256, 300, 0, 300, 25, 2)),
+        ("frost-tiny-imagenet", 64, "zoom", (128, 300, 170, 150, 50, 3)),
+        ("frost-tiny-imagenet2", 64, "zoom", (128, 200, 170, 150, 50, 3)),
+    ],
+)
+@pytest.mark.parametrize("overrides", [{}, {"method": "autonovel"}])
+def test_frosts_published_settings(recipe, size, augmentation, row, overrides):
+    config = load_config(recipe, overrides)
+    base, later, frost = config.base, config.incremental, config.frost
+    assert (config.backbone.image_size, config.backbone.augmentation) == (size, augmentation)
+    assert (config.batch_size, later.epochs, later.step_epochs) == row[:3]
+    assert (frost.ramp_epochs, frost.consistency, frost.replay_features) == row[3:]
+    assert (base.epochs, base.lr, base.step_epochs, config.optimizer.weight_decay) == (200, 0.1, 30, 1e-4)
+    assert (frost.top, frost.self_training, frost.replay, frost.distillation) == (5, 0.01, 1, 10)
+
+
+def test_a_named_method_brings_its_settings_beneath_the_users(tmp_path):
+    assert load_config("small").incremental.epochs == 0
+    assert load_config("small", {"method": "ncenet"}).incremental.epochs == 20
+    assert load_config("paper", {"method": "ncenet"}) == load_config("paper")
+    happy = load_config("happy")
+    assert (happy.base.epochs, happy.base.lr, happy.incremental.epochs, happy.incremental.lr) == (100, 0.1, 30, 0.01)
+    (tmp_path / "mine.yaml").write_text("extends: paper\nbase.lr: 0.5")
+    config = load_config(tmp_path / "mine.yaml", {"method": "happy", "incremental.epochs": 2})
+    assert (config.base.lr, config.incremental.epochs, config.incremental.lr) == (0.5, 2, 0.01)

@@ -111,3 +111,17 @@ def test_a_bad_manifest_is_refused(data, tmp_path, edit, message):
     (tmp_path / "manifest.json").write_text(edit((data / "manifest.json").read_text()))
     with pytest.raises(NcenetError, match=message):
         Manifest.load(tmp_path)
+
+
+def test_a_seeded_class_order(source, data, tmp_path):
+    first, again, other = (
+        ncenet.prepare(source, tmp_path / name, protocol_file(tmp_path), class_order=seed)
+        for name, seed in (("first", 0), ("again", 0), ("other", 1))
+    )
+    official = Manifest.load(data)
+    assert first == again == Manifest.load(tmp_path / "first")
+    assert len({tuple(manifest.classes) for manifest in (first, other, official)}) == 3
+    assert first.benchmark == other.benchmark == official.benchmark
+    for split in ("test", "session-1"):
+        answers = json.loads((tmp_path / f"first/answers/{split}.json").read_text())
+        assert [first.classes[label] for label in answers["labels"]] == [o.split("/")[-2] for o in answers["origins"]]

@@ -35,6 +35,39 @@ def test_the_papers_protocols(protocol, classes, train, test, base, step, labell
     assert len(set(everything)) == len(everything)
 
 
+@pytest.mark.parametrize(("protocol", "classes"), [("cifar100-happy", 100), ("tiny-imagenet-happy", 200)])
+def test_happys_protocols(protocol, classes):
+    labels, _, splits = deal(protocol, classes, 500, 50)
+    labelled = np.append(splits["session-0"], splits["validation"])
+    assert np.bincount(labels[labelled]).tolist() == [400] * (classes // 2)
+    for session, known in enumerate(range(classes // 2, classes, classes // 10), 1):
+        drawn = splits[f"session-{session}"]
+        assert np.bincount(labels[np.unique(drawn)]).tolist() == [25] * known + [400] * (classes // 10)
+        assert not np.isin(drawn, [*labelled, *splits["test"]]).any()
+    assert (
+        0.15
+        < np.isin(splits["session-2"], splits["session-1"])[labels[splits["session-2"]] < classes // 2].mean()
+        < 0.35
+    )
+
+
+@pytest.mark.parametrize(
+    ("protocol", "steps"),
+    [
+        ("cifar10-incd", [5, 5]),
+        ("cifar100-incd", [80, 20]),
+        ("tiny-imagenet-incd", [180, 20]),
+        ("cifar100-incd2", [80, 10, 10]),
+        ("tiny-imagenet-incd2", [180, 10, 10]),
+    ],
+)
+def test_frosts_protocols(protocol, steps):
+    labels, held, splits = deal(protocol, sum(steps), 50, 10)
+    arrival = np.repeat(np.arange(len(steps)), steps)[labels]
+    for session in range(len(steps)):
+        assert sorted(splits[f"session-{session}"]) == np.flatnonzero((arrival == session) & ~held).tolist()
+
+
 def test_order_within_a_session_does_not_follow_the_labels():
     labels, _, splits = deal("cifar100", 100, 500, 100)
     assert abs(np.corrcoef(labels[splits["session-1"]], np.arange(3500))[0, 1]) < 0.06

@@ -8,7 +8,7 @@ from ncenet.config import load_config
 from ncenet.engine import context, learner
 from ncenet.engine.context import open_context
 from ncenet.engine.feed import TokenFeed
-from tests.support import assert_same_weights
+from tests.support import assert_same_weights, second_session
 
 CPU = torch.device("cpu")
 
@@ -32,7 +32,7 @@ def test_a_chunked_step_stays_within_its_budget(tiny, monkeypatch, blocks):
         monkeypatch.setattr(context, "CPU_CHUNK_BYTES", budget)
         with random_images(64) as images, open_context(load_config("default", tiny | small), False) as opened:
             opened.feed.fill(images, "")
-            student = learner.Learner(opened, opened.method(), images, 1)
+            student = learner.Learner(opened, second_session(opened), images)
             return peak_bytes(lambda: student.step(0), CPU)
 
     whole = peak(10**12)

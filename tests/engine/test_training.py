@@ -18,7 +18,8 @@ from ncenet.distributed import Rows
 from ncenet.engine import loop
 from ncenet.engine.context import open_context
 from ncenet.engine.learner import Learner
-from tests.support import assert_same_weights, protocol_file, saved_weights, snapshot
+from ncenet.methods import Step
+from tests.support import assert_same_weights, protocol_file, saved_weights, second_session, snapshot
 
 
 def test_what_a_run_folder_holds(reference, data, tiny):
@@ -49,20 +50,30 @@ def test_what_a_run_folder_holds(reference, data, tiny):
 def test_steps_are_sgd_with_momentum_and_a_cosine(data, tiny):
     images = ImageSet(data, Manifest.load(data).splits["session-1"])
     with open_context(load_config("default", tiny | {"optimizer.weight_decay": 0.1})) as context:
-        learner, plain = Learner(context, context.method(), images, 1), context.method()
-        plain.begin(1)
+        learner, plain = Learner(context, second_session(context), images), second_session(context)
         velocity = dict.fromkeys(plain.weights(), 0)
         assert learner.steps == 6
         for step in range(6):
             learner.step(step)
             batch = epoch_order(16, 0, 1, step // 2).reshape(2, 8)[step % 2]
             tokens = context.feed.tokens(images, training_views(images.digests, batch, 2, 0, 1, step // 2))
-            loss = plain([part.unflatten(0, (2, 8)) for part in plain.encode(tokens)], None, Rows.even(8))["total"]
+            features = [part.unflatten(0, (2, 8)) for part in plain.encode(tokens)]
+            loss = plain.session_losses(features, Step(None, Rows.even(8)))["total"]
             gradients = torch.autograd.grad(loss, list(plain.weights().values()))
             for (name, weight), gradient in zip(plain.weights().items(), gradients, strict=True):
                 velocity[name] = 0.9 * velocity[name] + gradient + 0.1 * weight.data
                 weight.data -= 0.005 * math.cos(math.pi * step / 12) ** 2 * velocity[name]
     torch.testing.assert_close(learner.method.weights(), plain.weights(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("every", "rates"), [(1, [1, 1, 0.1, 0.1, 0.01, 0.01]), (2, [1] * 4 + [0.1] * 2), (0, [1] * 6)]
+)
+def test_the_stepped_schedule(data, tiny, every, rates):
+    settings = {"incremental.schedule": "steps", "incremental.step_epochs": every, "incremental.lr": 1}
+    with open_context(load_config("default", tiny | settings)) as context:
+        learner = Learner(context, second_session(context), ImageSet(data, Manifest.load(data).splits["session-1"]))
+        assert [learner.learning_rate(step) for step in range(6)] == pytest.approx(rates)
 
 
 def test_the_best_validation_epoch_is_kept(data, tiny, tmp_path, monkeypatch):

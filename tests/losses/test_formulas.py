@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from ncenet.distributed import Rows
 from ncenet.losses.bckd import bckd_loss
-from ncenet.losses.contrastive import contrastive_losses
-from ncenet.losses.ncrl import ncrl_loss
+from ncenet.losses.contrastive import Contrast
+from ncenet.losses.ncrl import commonalities, ncrl_loss
 
 pytestmark = pytest.mark.parametrize("count", [1, 2, 5, 9])
 
@@ -38,7 +38,8 @@ def test_equations_1_and_2(count):
     views = range(2 * count)
     supervised = fmean(fmean(term(i, q) for q in views if q != i and classes[q] == classes[i]) for i in views)
     info_nce = fmean(term(i, (i + count) % (2 * count)) for i in views)
-    actual = [loss.item() for loss in contrastive_losses(z, z, labels, 0.1, Rows.even(count))]
+    contrast = Contrast(z, z, 0.1, Rows.even(count))
+    actual = [contrast.supervised(labels).item(), contrast.info_nce().item()]
     assert actual == pytest.approx([supervised, info_nce], abs=1e-12)
 
 
@@ -49,7 +50,8 @@ def test_equations_5_to_7(count):
         mu = [[fmean(column) for column in zip(*near, strict=True)] for near in neighbours]
         for a, b in zip(one, other, strict=True):
             terms.append(-sum(probability(a, m, mu, 0.07) * math.log(probability(b, m, mu, 1)) for m in mu))
-    assert ncrl_loss(z, z, 3, 0.07, Rows.even(count)).item() == pytest.approx(fmean(terms), abs=1e-12)
+    rows = Rows.even(count)
+    assert ncrl_loss(z, commonalities(z, z, 3, None, rows), 0.07, rows).item() == pytest.approx(fmean(terms), abs=1e-12)
 
 
 def test_equations_8_to_10(count):

@@ -12,7 +12,7 @@ from ncenet.config import load_config
 from ncenet.distributed import Rows
 from ncenet.engine.objective import Batch, Objective
 from ncenet.engine.runtime import start_runtime
-from ncenet.methods.ncenet import NCENet
+from ncenet.methods import NCENet, Step
 from ncenet.models.backbone import create_vit, split_vit
 from tests.support import randomise
 
@@ -53,12 +53,14 @@ def assert_exact(vit, config, session, chunk=2 * COUNT):
     expected.backward()
 
     backbone = split_vit(vit, config.backbone)
-    method = NCENet(config, backbone).double()
-    method.load_weights(trained(teacher))
-    method.begin(session)
-    method.load_weights(trained(student))
+    previous, method = (NCENet(config, backbone, [0] * sessions).double() for sessions in (1, session + 1))
+    previous.load_state(trained(teacher))
+    method.inherit(previous)
+    method.load_state(trained(student))
     chunks = [partial(backbone.trunk, part) for part in images.split(chunk)]
-    actual = Objective(method, start_runtime("fp32"))(Batch(chunks, None if session else LABELS, Rows.even(COUNT)))
+    actual = Objective(method, start_runtime("fp32"))(
+        Batch(chunks, Step(None if session else LABELS, Rows.even(COUNT)))
+    )
     actual = actual["total"]
     actual.backward()
 

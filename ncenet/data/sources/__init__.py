@@ -8,13 +8,14 @@ from ncenet.data.manifest import is_prepared
 from ncenet.data.sources import builtin, folders, tables, tars, tiny_imagenet
 from ncenet.data.sources.sample import Sample, from_file, is_image
 from ncenet.errors import NcenetError
+from ncenet.files import user_path
 
 __all__ = ["Sample", "read_source", "read_unlabelled"]
 
 
 def read_source(source: str | Path, download_to: Path | None = None) -> Iterator[Sample]:
     """Recognise a source by its layout. A folder of that name comes before a built-in data set."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     prepared = is_prepared(path)
     if str(source).lower() in builtin.NAMES and (prepared or not path.exists()):
         return builtin.read(str(source).lower(), download_to)
@@ -37,7 +38,7 @@ def read_source(source: str | Path, download_to: Path | None = None) -> Iterator
 
 def read_unlabelled(source: str | Path) -> Iterator[Sample]:
     """One image, every file under a folder, or the images in shards."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if is_prepared(path):
         raise NcenetError(f"{path} is the output of `ncenet prepare`. Name one of its parts, such as {path / 'test'}.")
     files = list(folders.files_under(path)) if path.is_dir() else [path]

@@ -1,0 +1,105 @@
+"""Training a grid of runs, and comparing runs."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from ncenet.api.benchmarks import train
+from ncenet.api.settings import continued
+from ncenet.engine.job import job, once
+from ncenet.errors import NcenetError
+from ncenet.files import user_path
+from ncenet.progress import note
+
+if TYPE_CHECKING:
+    from ncenet.config import Config
+    from ncenet.reporting.comparison import Row
+
+MOST_RUNS = 1000
+SUMMARIES = ("table.md", "table.csv", "table.tex", "plot.png")
+Paths = Iterable[str | Path] | str | Path
+
+
+def compare(runs: Paths, out: Paths = (), *, session: int | str = "last", scores: Sequence[str] = ()) -> list["Row"]:
+    """A row for each set of `runs` that differ only in their seeds, with the mean and spread of its scores.
+
+    Each file in `out` gets a table (.md, .csv, .tex) or a plot (.png, .pdf, .svg). `session` is a number, "last" or
+    "mean", and `scores` are among "classifier", "kmeans", "separate" and "incd".
+    """
+    from ncenet.reporting import comparison, publishing
+
+    targets = _paths(out)
+    for target in targets:
+        publishing.check_target(target)
+    rows = comparison.gather(_paths(runs), str(session).lower(), [kind.lower() for kind in scores])
+    for target in targets:
+        publishing.write(rows, target)
+    return rows
+
+
+def sweep(
+    data: str | Path, runs: str | Path, recipe: str | Path = "default", grid: Mapping[str, Any] | None = None
+) -> list["Row"]:
+    """Train each combination of the values in `grid` in a folder under `runs`, and compare them there.
+
+    A value is one setting or a list of them. Repeating the call resumes it, and more values add their runs.
+    """
+    folder = user_path(runs)
+    with job():
+        plan = _plan(user_path(data), folder, recipe, grid or {})
+    for number, (run, overrides) in enumerate(plan.items(), 1):
+        note(f"Run {number} of {len(plan)}: {run}")
+        train(data, run, recipe, overrides)
+    with job():
+        return once(lambda: compare(plan, [folder / name for name in SUMMARIES]))
+
+
+def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
+    """Each run's folder and settings, all checked before the first one trains."""
+    from ncenet.config import load_config
+    from ncenet.data.manifest import Manifest
+    from ncenet.engine.run_folder import RunFolder
+    from ncenet.reporting.publishing import check_target
+
+    values = {key.lower(): value if isinstance(value, list | tuple | range) else [value] for key, value in grid.items()}
+    if not 0 < (count := math.prod(map(len, values.values()))) <= MOST_RUNS:
+        raise NcenetError(f"The sweep has {count:,} runs. It can have 1 to {MOST_RUNS:,}.")
+    checksum, plan = Manifest.load(data).checksum, {}
+    # Seeds vary slowest, so that a whole table exists after the first of them.
+    keys = sorted(values, key=lambda key: key != "seed")
+    known = once(lambda: _started(folder))
+    for combination in itertools.product(*(values[key] for key in keys)):
+        overrides = dict(zip(keys, combination, strict=True))
+        config = load_config(recipe, overrides)
+        name = ",".join(f"{key}={quote(str(overrides[key]), '')}" for key in values if len(values[key]) > 1)
+        run = next((path for path, other in known.items() if _same(config, other)), folder / (name or "run"))
+        if run in plan:
+            raise NcenetError(f"The sweep has the settings of {run} twice.")
+        known[run], plan[run] = continued(RunFolder(run), config, checksum), overrides
+    for name in SUMMARIES:
+        once(partial(check_target, folder / name))
+    return plan
+
+
+def _started(folder: Path) -> dict[Path, "Config"]:
+    from ncenet.engine.run_folder import RunFolder
+
+    if (folder / "run.json").exists():
+        raise NcenetError(f"{folder} is a run folder. A sweep needs a folder to keep its runs in.")
+    records = {path.parent: RunFolder(path.parent).record() for path in sorted(folder.glob("*/run.json"))}
+    return {path: record.config for path, record in records.items() if record}
+
+
+def _same(config: "Config", started: "Config") -> bool:
+    from ncenet.engine.run_folder import changes
+
+    moved = config.method != started.method  # `changes` takes any two files for one method.
+    return not moved and changes(config, started).keys() <= ({"precision"} if config.precision == "auto" else set())
+
+
+def _paths(paths: Paths) -> list[Path]:
+    return [user_path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]

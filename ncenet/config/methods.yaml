@@ -1,0 +1,14 @@
+# What naming a method changes in the default and paper recipes. `file` is for a method of your own.
+ncenet: &sessions
+  incremental: {epochs: 20}
+gcd: *sessions
+file: *sessions
+frost: &frost
+  base: {epochs: 5, lr: 0.01}
+  incremental: {epochs: 20, lr: 0.01}
+  discovery: {count: given}
+autonovel: *frost
+happy:
+  base: {lr: 0.1, temperature: 0.07}
+  incremental: {epochs: 30, lr: 0.01}
+  discovery: {count: given}

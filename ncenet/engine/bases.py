@@ -1,0 +1,58 @@
+"""Taking session 0 from another run that has trained the same one. Only the first rank comes here."""
+
+from contextlib import suppress
+
+from ncenet.config.schema import is_file_method
+from ncenet.engine.run_folder import Record, RunFolder, changes
+from ncenet.errors import NcenetError
+from ncenet.files import publish
+from ncenet.methods.loading import BUILT_IN
+from ncenet.progress import note
+
+LATER = ("incremental.", "discovery.", "evaluation.")  # No base session reads these.
+LATER_BUILT_IN = ("ncrl.", "bckd.", "frost.")
+
+
+def borrow_base(run: RunFolder, record: Record, lender: RunFolder | None) -> None:
+    """Copy the base model of `lender`, or else of a run beside `run` that gives exactly what `run` would train."""
+    if lender := lender or _beside(run, record):
+        publish(run.model(0), lender.model(0).read_bytes())
+        run.tidy()
+        note(f"Session 0: reusing the model of {lender.path}.")
+
+
+def check_lender(lender: RunFolder, record: Record) -> None:
+    theirs = lender.record()
+    if theirs is None or 0 not in lender.trained():
+        raise NcenetError(f"{lender.path} is not a run folder with a finished base session.")
+    if obstacles := _obstacles(theirs, record):
+        raise NcenetError(f"{lender.path} has another base session: it has {'; '.join(obstacles)}.")
+
+
+def _beside(run: RunFolder, record: Record) -> RunFolder | None:
+    """Other hardware would round differently, and a run with the very same settings is a repeat, made to check them."""
+    for path in sorted(run.path.resolve().parent.glob("*/run.json")):
+        other = RunFolder(path.parent)
+        with suppress(NcenetError, OSError):
+            if (
+                (theirs := other.record())
+                and (theirs.hardware, theirs.versions) == (record.hardware, record.versions)
+                and path.stat().st_uid == (run.path / "run.json").stat().st_uid
+                and changes(theirs.config, record.config)
+                and not _obstacles(theirs, record)
+                and 0 in other.trained()
+            ):
+                return other
+    return None
+
+
+def _obstacles(theirs: Record, ours: Record) -> list[str]:
+    later = LATER if is_file_method(ours.config.method) else LATER + LATER_BUILT_IN
+    found = {key: pair for key, pair in changes(theirs.config, ours.config).items() if not key.startswith(later)}
+    found.pop("seed", None)
+    found["base.seed"] = theirs.config.seed_of(0), ours.config.seed_of(0)
+    kinds = [BUILT_IN.get(record.config.method) for record in (theirs, ours)]
+    if kinds[0] and kinds[1] and kinds[0].base_kind == kinds[1].base_kind:
+        found.pop("method", None)
+    obstacles = [f"{key}={value}, not {instead}" for key, (value, instead) in found.items() if value != instead]
+    return obstacles + [what for what, checksum in theirs.inputs.items() if checksum != ours.inputs[what]]

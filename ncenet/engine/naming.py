@@ -1,0 +1,36 @@
+"""A method's own head, in the catalogue's place: it names images from their `Context.describe` features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncenet.discovery.answers import Answers, rank
+from ncenet.errors import NcenetError
+from ncenet.methods import Method
+
+
+@dataclass(frozen=True)
+class Head:
+    """It has an output for every class and none for anything else, so no image is unknown to it."""
+
+    method: Method
+
+    def __len__(self) -> int:
+        return sum(self.method.classes)
+
+    @torch.no_grad()
+    def answer(self, described: np.ndarray, groups: np.ndarray | None = None) -> Answers:
+        logits = self.method.classify(self._features(described)).cpu().numpy()
+        if logits.shape != (len(described), len(self)):
+            raise NcenetError(f"The method's `classify` must give a logit for each of its {len(self)} classes.")
+        return rank(logits, 1, np.zeros(len(logits), dtype=bool), groups)
+
+    @torch.no_grad()
+    def clusters(self, described: np.ndarray) -> list[np.ndarray]:
+        """Each image's cluster under each session's own head."""
+        return [logits.argmax(-1).cpu().numpy() for logits in self.method.cluster(self._features(described))]
+
+    def _features(self, described: np.ndarray) -> Tensor:
+        return torch.from_numpy(described[:, : self.method.width]).to(next(self.method.parameters()).device)

@@ -1,0 +1,94 @@
+"""FRoST (Roy, Liu, Zhong, Sebe and Ricci, ECCV 2022), and AutoNovel (Han et al., ICLR 2020), which it extends."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ncenet.config import Config
+from ncenet.errors import NcenetError
+from ncenet.losses.classification import cross_entropy_loss
+from ncenet.losses.frost import consistency_loss, feature_distillation_loss, ramp, rank_statistics_loss
+from ncenet.methods.method import Losses, Method, Step, Survey
+from ncenet.methods.prototypes import class_means, class_variances
+from ncenet.models.backbone import Backbone
+
+
+class FRoST(Method):
+    distils = True
+    base_kind = "cross-entropy"
+
+    def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
+        super().__init__(config, backbone, classes)
+        if config.frost.top > self.width:
+            raise NcenetError(f"frost.top={config.frost.top} is more than the backbone's {self.width} features.")
+        total, self.old, self.views = sum(classes), sum(classes[:-1]), 2 if self.session else 1
+        self.joint = nn.Linear(self.width, total)
+        self.novel = nn.ModuleList(nn.Linear(self.width, count) for count in classes[1:])
+        for earlier in list(self.novel)[:-1]:  # They stay for New-N.
+            earlier.requires_grad_(False)
+        self.means, self.deviations = (nn.Buffer(torch.zeros(total, self.width)) for _ in range(2))
+        self.counts = nn.Buffer(torch.zeros(total, dtype=torch.int64))
+
+    def begin(self, survey: Survey) -> None:
+        if self.session:
+            self.joint.bias[self.old :] = self.joint.bias[: self.old].min() - 1
+            self._stored = self.counts.nonzero()[:, 0].repeat(self.config.frost.replay_features)
+            self._deviation = self.deviations.sum(0) / (self.counts > 1).sum().clamp_min(1)
+
+    def finish(self, survey: Survey) -> None:
+        features, count = survey.features, self.classes[-1]
+        labels = self.novel[-1](features).argmax(-1) if survey.labels is None else survey.labels
+        self.counts[self.old :] = labels.bincount(minlength=count)
+        self.means[self.old :] = class_means(features, labels, count)
+        self.deviations[self.old :] = class_variances(features, labels, self.means[self.old :]).sqrt()
+
+    def base_losses(self, features: Sequence[Tensor], labels: Tensor, step: Step) -> Losses:
+        loss = cross_entropy_loss(self.joint(features[0]), labels, step.rows)
+        return {"total": loss, "cross_entropy": loss}
+
+    def session_losses(self, features: Sequence[Tensor], step: Step) -> Losses:
+        settings, rows, (now, before) = self.config.frost, step.rows, features
+        losses = self._discovery_losses(now, step)
+        pseudo_labels = self.old + self.novel[-1](now[0]).argmax(-1)
+        self_training = cross_entropy_loss(self.joint(now[0]), pseudo_labels, rows)
+        noise = torch.from_numpy(step.random.standard_normal((len(self._stored), self.width), "f")).to(now)
+        replay = F.cross_entropy(self.joint(self.means[self._stored] + noise * self._deviation), self._stored)
+        distillation = feature_distillation_loss(now[0], before[0], rows)
+        total = (
+            losses["total"]
+            + settings.self_training * ramp(step.epoch, settings.ramp_epochs) * self_training
+            + settings.replay * replay
+            + settings.distillation * distillation
+        )
+        return losses | {"total": total, "self_training": self_training, "replay": replay, "distillation": distillation}
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.joint(features)
+
+    def cluster(self, features: Tensor) -> Sequence[Tensor]:
+        return [head(features) for head in self.novel]
+
+    def _discovery_losses(self, features: Tensor, step: Step) -> Losses:
+        settings, chances = self.config.frost, self.novel[-1](features).softmax(-1)
+        pairs = rank_statistics_loss(features[0], chances, settings.top, step.rows)
+        consistency = consistency_loss(chances, step.rows)
+        total = pairs + settings.consistency * ramp(step.epoch, settings.ramp_epochs) * consistency
+        return {"total": total, "rank_statistics": pairs, "consistency": consistency}
+
+
+class AutoNovel(FRoST):
+    """Without self-training, replay and distillation. The base head and the sessions' heads answer side by side."""
+
+    distils = False
+
+    def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
+        super().__init__(config, backbone, classes)
+        self.joint.requires_grad_(not self.session)
+
+    def session_losses(self, features: Sequence[Tensor], step: Step) -> Losses:
+        return self._discovery_losses(features[0], step)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return torch.cat([self.joint(features)[..., : self.classes[0]], *self.cluster(features)], dim=-1)

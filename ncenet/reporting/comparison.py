@@ -1,0 +1,194 @@
+"""Runs gathered into rows: those that differ only in their seeds share one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+from ncenet.config import flatten, load_config, method_settings, overridden
+from ncenet.config.schema import is_file_method
+from ncenet.engine.run_folder import FREE_KEYS, Record, RunFolder
+from ncenet.errors import NcenetError
+from ncenet.outputs import printable
+
+# The columns of each kind of score: its part of results.json, and the headings of its fields.
+SCORES = {
+    "classifier": ("classifier", {"all": "All", "old": "Old", "new": "New", "categories": "Categories"}),
+    "kmeans": ("kmeans", {"all": "k-means All", "old": "k-means Old", "new": "k-means New"}),
+    "separate": ("kmeans", {"old_separate": "k-means Old*", "new_separate": "k-means New*"}),
+    "incd": ("incd", {"all": "All-J", "old": "Old-J", "new_j": "New-J", "new_n": "New-N"}),
+}
+SEEDS = {"seed", "base.seed"}
+Entry = Mapping[str, Any]  # One session of results.json.
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # The sample standard deviation. One run has none.
+
+
+@dataclass(frozen=True)
+class Row:
+    method: str
+    count: str  # discovery.count
+    settings: dict[str, str]  # Those that tell the rows apart. Every row has the same keys.
+    label: str
+    runs: list[Path]
+    scores: dict[str, Spread | None]  # By heading.
+    curves: dict[str, dict[int, Spread]]  # The same by session, where there are any.
+
+
+class _Run(NamedTuple):
+    path: Path
+    record: Record
+    sessions: dict[int, Entry]
+    planned: int | None  # How many sessions its benchmark has.
+
+
+def gather(paths: Sequence[Path], session: str, kinds: Sequence[str] | None) -> list[Row]:
+    """`session` is a number, "last", or "mean" for the average over the incremental sessions."""
+    if session not in ("last", "mean") and not session.isdecimal():
+        raise NcenetError(f"The session must be a number, last or mean, not '{session}'.")
+    if unknown := [kind for kind in kinds or [] if kind not in SCORES]:
+        raise NcenetError(f"There are no scores called '{unknown[0]}'. Choose among {', '.join(SCORES)}.")
+    runs = [_read(path) for path in {path.resolve(): path for path in _folders(paths)}.values()]
+    if not runs:
+        raise NcenetError("Name one or more run folders to compare.")
+    chosen = {run.path: _chosen(run, session) for run in runs}
+    if not kinds:
+        joint = all("incd" in entries[-1] for entries in chosen.values())
+        kinds = ["incd", "kmeans"] if joint else ["classifier", "kmeans"]
+    columns = {heading: (SCORES[kind][0], name) for kind in kinds for name, heading in SCORES[kind][1].items()}
+
+    groups, rows = _groups(runs), []
+    for group, (settings, label) in zip(groups, _distinctions(groups), strict=True):
+        scores, curves = {}, {}
+        for heading, place in columns.items():
+            scores[heading] = _spread([chosen[run.path] for run in group], *place)
+            common = sorted(set.intersection(*(set(run.sessions) for run in group)))
+            spreads = {number: _spread([[run.sessions[number]] for run in group], *place) for number in common}
+            curves[heading] = {number: spread for number, spread in spreads.items() if spread}
+        config, members = group[0].record.config, [run.path for run in group]
+        rows.append(Row(_name(group[0]), config.discovery.count, settings, label, members, scores, curves))
+    return rows
+
+
+def _folders(paths: Sequence[Path]) -> list[Path]:
+    """A sweep's folder stands for its runs, and the files that a shell pattern finds beside them are passed over."""
+    found = []
+    for path in paths:
+        inside = [] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
+        found += inside or (
+            [] if path.is_file() and (path.parent in {p.parent for p in paths if p.is_dir()}) else [path]
+        )
+    return found
+
+
+def _read(path: Path) -> _Run:
+    folder = RunFolder(path)
+    record, history = folder.record(), folder.history()
+    if record is None:
+        raise NcenetError(f"{path} is not a run folder.")
+    sessions = {entry["session"]: entry for entry in folder.results()["sessions"]}
+    if not sessions:
+        raise NcenetError(f"{path} has no scores. Only `ncenet train` makes them, after each session.")
+    return _Run(path, record, sessions, history.fixed if history else None)
+
+
+def _chosen(run: _Run, session: str) -> list[Entry]:
+    last = run.planned - 1 if run.planned else max(run.sessions)
+    numbers = {"last": [last], "mean": range(min(1, last), last + 1)}.get(session) or [int(session)]
+    if missing := [number for number in numbers if number not in run.sessions]:
+        raise NcenetError(
+            f"{run.path} has no scores for session {missing[0]}. Finish the run, or choose an earlier --session."
+        )
+    return [run.sessions[number] for number in numbers]
+
+
+def _spread(runs: Sequence[Sequence[Entry]], part: str, name: str) -> Spread | None:
+    """Over runs, of each one's mean over its entries."""
+    values = [[entry.get(part, {}).get(name) for entry in entries] for entries in runs]
+    if any(None in own for own in values):
+        return None
+    means = list(map(fmean, values))
+    return Spread(fmean(means), stdev(means) if len(means) > 1 else None)
+
+
+def _name(run: _Run) -> str:
+    method = run.record.config.method
+    return printable(Path(method).name) if is_file_method(method) else method
+
+
+def _identity(run: _Run) -> dict[str, Any]:
+    """All that decides a run's result, apart from its seeds."""
+    record = run.record
+    settings = {key: value for key, value in flatten(record.config).items() if key not in FREE_KEYS | SEEDS}
+    inputs = {"weights": record.backbone_checksum, "code": record.method_checksum}
+    return settings | inputs | {"method": _name(run), "data": record.benchmark or record.data_checksum}
+
+
+def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
+    groups: dict[frozenset[Any], dict[Any, _Run]] = defaultdict(dict)
+    benchmarks = {run.record.data_checksum: run.record.benchmark for run in runs if run.record.benchmark}
+    for run in runs:
+        config, data = run.record.config, run.record.data_checksum
+        run.record.benchmark = benchmarks.get(data, "")  # Older run folders do not say.
+        twin = groups[frozenset(_identity(run).items())].setdefault((config.seed, config.seed_of(0), data), run)
+        if twin is not run:
+            raise NcenetError(
+                f"{twin.path} and {run.path} have the same data, settings and seed, so they would understate the "
+                "spread. Leave one out."
+            )
+    return [list(group.values()) for group in groups.values()]
+
+
+def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str], str]]:
+    """For each group, its values of the keys that tell groups apart, and a short label.
+
+    A key is left out if it differs only because each method brings its own value.
+    """
+    default = load_config()
+    values, usual = [_identity(group[0]) for group in groups], []
+    for group, own in zip(groups, values, strict=True):
+        own["data"] = _data(group, groups)
+        own["code"], own["weights"] = own["code"][:8], own["weights"][:8]
+        usual.append(flatten(overridden(default, method_settings(group[0].record.config.method))))
+
+    def varies(key: str, *among: str) -> bool:
+        """Between groups that agree on the keys `among`."""
+        rests = [tuple(own[other] for other in among) for own in values]
+        return len(set(zip(rests, (own.get(key) for own in values), strict=True))) > len(set(rests))
+
+    def unusual(key: str, position: int) -> bool:
+        return values[position].get(key) != usual[position].get(key)
+
+    explained_by = {"code": ["method"], "weights": ["backbone.name", "backbone.image_size"]}
+    keys = [
+        key
+        for key in dict.fromkeys(key for own in values for key in own)
+        if key not in ("method", "discovery.count")
+        and varies(key, *explained_by.get(key, []))
+        and any(unusual(key, position) for position in range(len(groups)))
+    ]
+    result = []
+    for position, own in enumerate(values):
+        settings = {key: _text(own.get(key, "")) for key in keys}
+        words = [f"{key}={text}" for key, text in settings.items() if text and unusual(key, position)]
+        words += [f"count {own['discovery.count']}"] * varies("discovery.count", "method")
+        result.append((settings, " ".join([own["method"], *words])))
+    return result
+
+
+def _data(group: Sequence[_Run], groups: Sequence[Sequence[_Run]]) -> str:
+    """The names of a group's data folders, with their checksums where a name does not tell."""
+    names: dict[str, str] = {}
+    for run in (run for other in groups for run in other):
+        checksum, name = run.record.data_checksum, Path(run.record.data).name
+        names.setdefault(checksum, f"{name} ({checksum[:6]})" if name in names.values() else name)
+    return " + ".join(sorted({names[run.record.data_checksum] for run in group}))
+
+
+def _text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else "none" if value is None else str(value)
