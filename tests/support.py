@@ -114,7 +114,5 @@ def randomise(model, seed=0):
     return model
 
 
-def second_session(context, classes=(0, 0)):
-    method = context.method(classes)
-    method.inherit(context.method(classes[:-1]))
-    return method
+def second_session(context):
+    return context.method([0, 0], context.method([0]))

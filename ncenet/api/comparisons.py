@@ -61,6 +61,7 @@ def sweep(
 def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     """Each run's folder and settings, all checked before the first one trains."""
     from ncenet.config import load_config
+    from ncenet.config.schema import is_file_method
     from ncenet.data.manifest import Manifest
     from ncenet.engine.run_folder import RunFolder
     from ncenet.reporting.publishing import check_target
@@ -75,8 +76,15 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
     for combination in itertools.product(*(values[key] for key in keys)):
         overrides = dict(zip(keys, combination, strict=True))
         config = load_config(recipe, overrides)
-        name = ",".join(f"{key}={quote(str(overrides[key]), '')}" for key in values if len(values[key]) > 1)
-        run = next((path for path, other in known.items() if _same(config, other)), folder / (name or "run"))
+        name = ",".join(f"{key}={quote(Path(str(overrides[key])).name, '')}" for key in values if len(values[key]) > 1)
+        stem = name[:200] or "run"
+        unused = (folder / (f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
+        same = (path for path, other in known.items() if _same(config, other))
+        run = next(itertools.chain(same, (path for path in unused if path not in known)))
+        if is_file_method(config.method):
+            from ncenet.methods.loading import load_method
+
+            load_method(config)
         if run in plan:
             raise NcenetError(f"The sweep has the settings of {run} twice.")
         known[run], plan[run] = continued(RunFolder(run), config, checksum), overrides
@@ -97,8 +105,8 @@ def _started(folder: Path) -> dict[Path, "Config"]:
 def _same(config: "Config", started: "Config") -> bool:
     from ncenet.engine.run_folder import changes
 
-    moved = config.method != started.method  # `changes` takes any two files for one method.
-    return not moved and changes(config, started).keys() <= ({"precision"} if config.precision == "auto" else set())
+    files = (config.method, config.backbone.weights) == (started.method, started.backbone.weights)
+    return files and changes(config, started).keys() <= ({"precision"} if config.precision == "auto" else set())
 
 
 def _paths(paths: Paths) -> list[Path]:

@@ -64,9 +64,7 @@ def _ours(config: Config, runtime: Runtime) -> Iterator[Callable[[ImageSet], Ste
     with open_context(config, pretrained=False) as context:
 
         def step_on(images: ImageSet) -> Step:
-            method = context.method([0, 0])
-            method.inherit(context.method([0]))
-            learner = Learner(context, method, images)
+            learner = Learner(context, context.method([0, 0], context.method([0])), images)
             return lambda: learner.step(0)
 
         yield step_on

@@ -18,7 +18,9 @@ MAX_DEPTH = 3
 OPTIONS = "options."
 # The methods that read a key, or else its section. One in a file of its own may read any.
 READERS = {"ncrl": ["ncenet"], "bckd": ["ncenet"], "frost": ["frost"]}
-READERS |= {f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency")}
+READERS |= {
+    f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency", "encoder_gradient")
+}
 
 
 def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Config:

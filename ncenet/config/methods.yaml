@@ -5,7 +5,7 @@ gcd: *sessions
 file: *sessions
 frost: &frost
   base: {epochs: 5, lr: 0.01}
-  incremental: {epochs: 20, lr: 0.01}
+  incremental: {epochs: 15, lr: 0.06}
   discovery: {count: given}
 autonovel: *frost
 happy:

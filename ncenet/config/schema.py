@@ -89,13 +89,14 @@ class Bckd(Section):
 
 
 class Frost(Section):
-    top: PositiveCount = 5
+    top: PositiveCount = 1
     ramp_epochs: PositiveCount = 5
     consistency: NotNegative = 25
-    self_training: NotNegative = 0.05
+    self_training: NotNegative = 0.02
     replay: NotNegative = 1
     replay_features: Annotated[int, Field(ge=1, le=1000)] = 2
     distillation: NotNegative = 10
+    encoder_gradient: Share = 0.03
 
 
 class Cache(Section):

@@ -11,6 +11,7 @@ from ncenet.config import Protocol
 from ncenet.errors import NcenetError, brief
 
 MANIFEST = "manifest.json"
+SOURCE = "source.txt"
 STAGING = ".staging"
 FORMAT = 1
 
@@ -56,11 +57,12 @@ class Manifest(BaseModel):
         """Classes are numbered in order of arrival, so those seen are the numbers below this."""
         return sum(len(earlier.new_classes) for earlier in self.sessions[: session + 1])
 
-    @property
-    def benchmark(self) -> str:
-        """What the same protocol on the same classes has in common, under any seed and class order."""
+    def benchmark(self, folder: Path) -> str:
+        """What one protocol on one source has in common under any seed and class order, if `folder` names a source."""
+        if not (folder / SOURCE).is_file():
+            return self.checksum
         protocol = self.protocol.model_copy(update={"class_order": None})
-        return _checksum({"protocol": protocol.model_dump(), "classes": sorted(self.classes)})
+        return _checksum({"protocol": protocol.model_dump(), "source": (folder / SOURCE).read_text().strip()})
 
     def sealed(self) -> Self:
         return self.model_copy(update={"checksum": _checksum(self.model_dump(mode="json"))})

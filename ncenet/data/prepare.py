@@ -1,5 +1,6 @@
 """From a source to a data folder."""
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ import numpy as np
 
 from ncenet.config import Protocol
 from ncenet.data import images
-from ncenet.data.manifest import MANIFEST, STAGING, Manifest, Session, Split, session_split
+from ncenet.data.manifest import MANIFEST, SOURCE, STAGING, Manifest, Session, Split, session_split
 from ncenet.data.screening import screen
 from ncenet.data.shards import Entry, write_shards
 from ncenet.data.sources import Sample
@@ -77,6 +78,8 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
     # A source is a stream and shards are shuffled, so the images rest in one file in between.
     with tempfile.TemporaryFile(dir=staging) as spool:
         found = _gather(samples, spool, staging)
+        contents = ascii(sorted((image.digest, image.label, image.test) for image in found))
+        publish(staging / SOURCE, hashlib.sha256(contents.encode()).hexdigest().encode())
         order = sorted({image.label for image in found if not image.test})
         if protocol.class_order is not None:
             order = [order[at] for at in np.random.default_rng([protocol.class_order, 4]).permutation(len(order))]

@@ -7,30 +7,37 @@ from ncenet.engine.run_folder import Record, RunFolder, changes
 from ncenet.errors import NcenetError
 from ncenet.files import publish
 from ncenet.methods.loading import BUILT_IN
+from ncenet.outputs import printable
 from ncenet.progress import note
 
 LATER = ("incremental.", "discovery.", "evaluation.")  # No base session reads these.
 LATER_BUILT_IN = ("ncrl.", "bckd.", "frost.")
 
 
-def borrow_base(run: RunFolder, record: Record, lender: RunFolder | None) -> None:
-    """Copy the base model of `lender`, or else of a run beside `run` that gives exactly what `run` would train."""
-    if lender := lender or _beside(run, record):
-        publish(run.model(0), lender.model(0).read_bytes())
-        run.tidy()
-        note(f"Session 0: reusing the model of {lender.path}.")
+def borrow_base(run: RunFolder, record: Record, lender: RunFolder) -> None:
+    run.save_record(record.model_copy(update={"base": printable(lender.path.resolve())}))
+    publish(run.model(0), lender.model(0).read_bytes())
+    run.tidy()
+    note(f"Session 0: reusing the model of {lender.path}.")
 
 
 def check_lender(lender: RunFolder, record: Record) -> None:
+    """Of one that the user has named. Only they know whether a method of their own trains the same base session."""
     theirs = lender.record()
     if theirs is None or 0 not in lender.trained():
         raise NcenetError(f"{lender.path} is not a run folder with a finished base session.")
+    if is_file_method(record.config.method):
+        config = theirs.config.model_copy(update=record.config.model_dump(include={"method", "options"}))
+        theirs = theirs.model_copy(update={"config": config, "method_checksum": record.method_checksum})
     if obstacles := _obstacles(theirs, record):
         raise NcenetError(f"{lender.path} has another base session: it has {'; '.join(obstacles)}.")
 
 
-def _beside(run: RunFolder, record: Record) -> RunFolder | None:
-    """Other hardware would round differently, and a run with the very same settings is a repeat, made to check them."""
+def find_lender(run: RunFolder, record: Record) -> RunFolder | None:
+    """One of the user's runs beside `run` whose base model is exactly what `run` would train.
+
+    Other hardware would round differently, and a run with the very same settings is a repeat, made to check them.
+    """
     for path in sorted(run.path.resolve().parent.glob("*/run.json")):
         other = RunFolder(path.parent)
         with suppress(NcenetError, OSError):
@@ -41,6 +48,7 @@ def _beside(run: RunFolder, record: Record) -> RunFolder | None:
                 and changes(theirs.config, record.config)
                 and not _obstacles(theirs, record)
                 and 0 in other.trained()
+                and not theirs.base
             ):
                 return other
     return None

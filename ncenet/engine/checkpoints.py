@@ -25,6 +25,7 @@ class Checkpoint:
     """All that a session needs to go on from `step`."""
 
     step: int = 0
+    begun_epochs: int = 0
     validated_epoch: int = 0
     best_epoch: int = 0
     best_accuracy: float | None = None

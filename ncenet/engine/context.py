@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from ncenet import distributed
 from ncenet.config import Config
+from ncenet.config.schema import RESNET
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import centre_views
 from ncenet.engine import checkpoints, termination
@@ -51,18 +52,19 @@ class Context:
         view = 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
         return 2 * (self.config.chunk_size or max(1, int(budget // (2 * view))))
 
-    def method(self, classes: Sequence[int], state: Mapping[str, Tensor] | None = None) -> Method:
-        """The method on the device, for the last session of `classes`, with seeded initial weights or that `state`."""
-        session = len(classes) - 1
-        with _seeded(self.config, session):
-            method = self.kind(self.config, self.backbone, classes)
-        if state is not None:
-            method.load_state(state)
-        return method.to(self.runtime.device).eval()
+    def method(self, classes: Sequence[int], previous: Method | None = None) -> Method:
+        """The method on the device, for the last session of `classes`. What `previous` does not give it is seeded."""
+        with _seeded(self.config, len(classes) - 1):
+            method = self.kind(self.config, self.backbone, classes).to(self.runtime.device).eval()
+        if previous is not None:
+            method.inherit(previous)
+        return method
 
     def load(self, run: RunFolder, session: int) -> Method:
         state, about = checkpoints.load_model(run.model(session))
-        return self.method(about.get("classes", [0] * (session + 1)), state)
+        method = self.method(about.get("classes", [0] * (session + 1)))
+        method.load_state(state)
+        return method
 
     def survey(self, method: Method, images: ImageSet) -> Survey:
         labels = None if images.labels is None else torch.from_numpy(images.labels).to(self.runtime.device)
@@ -136,8 +138,9 @@ def open_context(config: Config, pretrained: bool = True) -> Iterator[Context]:
             yield Context(config, runtime, backbone, feed, kind)
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            chunks = "Repeat the command with a lower chunk_size, such as chunk_size=16: the result is the same. "
             raise NcenetError(
-                "Out of memory. Repeat the command with a lower chunk_size, such as chunk_size=16: the result is the "
-                "same. If that is not enough, use more GPUs, or start a new run with a smaller batch or model."
+                f"Out of memory. {'' if config.backbone.name == RESNET else chunks}"
+                "More GPUs help too, as does a new run with a smaller batch or model."
             ) from error
         raise

@@ -60,6 +60,10 @@ class Learner:
             yield self.method.eval()
         self.method.train()
 
+    def begin_epoch(self) -> None:
+        with self.resting() as method:
+            method.begin_epoch(self._context.survey(method, self._images))
+
     def learning_rate(self, step: int) -> float:
         stage = self.stage
         if stage.schedule == "cosine":
@@ -70,9 +74,6 @@ class Learner:
         """Update the weights, and return this rank's losses without waiting for the device."""
         context, images, session = self._context, self._images, self.method.session
         epoch, batch = divmod(step, self.steps_per_epoch)
-        if not batch:
-            with self.resting() as method:
-                method.begin_epoch(context.survey(method, images))
         if epoch != self._epoch:
             self._epoch, self._order = epoch, epoch_order(len(images), self._seed, session, epoch)
         indices = self._order[batch * self.batch_size :][: self.batch_size]

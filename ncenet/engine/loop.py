@@ -35,9 +35,7 @@ def train_session(
     session adds, if that is given.
     """
     previous = context.load(run, session - 1) if session else None
-    method = context.method([*(previous.classes if previous else []), count or 0])
-    if previous:
-        method.inherit(previous)
+    method = context.method([*(previous.classes if previous else []), count or 0], previous)
     state = checkpoints.load_checkpoint(run.checkpoint(session))
     with closing(Learner(context, method, images, state)) as learner:
         state.tensors = {group: part for group, part in state.tensors.items() if group == "best"}
@@ -49,7 +47,8 @@ def train_session(
         with termination.noted():
             try:
                 _train(context, run, session, learner, state, validation)
-                kept = context.method(method.classes, state.tensors.get("best") or learner.state())
+                kept = context.method(method.classes, previous)  # A back end may have split the learner's weights.
+                kept.load_state(state.tensors.get("best") or learner.state())
                 with torch.no_grad():
                     kept.finish(context.survey(kept, images))
             except termination.Terminated:
@@ -85,6 +84,9 @@ def _train(
                     state.tensors["best"] = learner.state()
             if state.step == learner.steps:
                 return
+            if not into_epoch and epoch >= state.begun_epochs:
+                learner.begin_epoch()
+                state.begun_epochs = epoch + 1
 
             steps = range(state.step, state.step + min(stride, learner.steps_per_epoch - into_epoch))
             started, losses = time.monotonic(), []

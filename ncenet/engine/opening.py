@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from ncenet import distributed
 from ncenet.config import Config
-from ncenet.engine.bases import borrow_base, check_lender
+from ncenet.engine.bases import borrow_base, check_lender, find_lender
 from ncenet.engine.context import Context, open_context
 from ncenet.engine.run_folder import Record, RunFolder, conflicts, inputs, installed_versions, method_checksum
 from ncenet.engine.runtime import join, suits
@@ -41,13 +41,16 @@ def start_run(
         _check_unanimous(context, data_checksum)
         if lender:
             distributed.on_first_rank(lambda: check_lender(lender, record))
+            context.load(lender, 0)  # Its weights must be whole, and fit the method.
         with lock(run):
             distributed.on_first_rank(lambda: run.claim(record))
             note(f"Running in {context.runtime.precision} on {record.hardware}.")
             if not suits(context.runtime.precision, context.runtime.device):
                 note("No GPU is in use, and a CPU is very slow in fp16. A new run can use precision=fp32.")
             if 0 not in distributed.on_first_rank(run.trained):
-                distributed.on_first_rank(lambda: borrow_base(run, record, lender))
+                found = lender or distributed.on_first_rank(lambda: find_lender(run, record))
+                if found:
+                    distributed.on_first_rank(lambda: borrow_base(run, record, found))
             yield context
 
 

@@ -38,6 +38,7 @@ class Record(BaseModel):
     versions: dict[str, str]
     method_checksum: str = ""  # Of a method's own file.
     benchmark: str = ""  # Shared by data folders that differ only in their seed and class order. Empty after `fit`.
+    base: str = ""  # The run that session 0's model came from, if any.
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -85,6 +86,9 @@ class RunFolder:
     def record(self) -> Record | None:
         return self._load("run.json", Record)
 
+    def save_record(self, record: Record) -> None:
+        publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
+
     def history(self) -> History | None:
         return self._load("catalogue.json", History)
 
@@ -111,9 +115,10 @@ class RunFolder:
             raise NcenetError(
                 f"{self.path} was started with {'; '.join(changed)}. Repeat its settings, or choose another --run."
             )
-        if record.method_checksum != method_checksum(config):
+        if record.method_checksum != method_checksum(config) and any(self.path.glob("sessions/*/*.safetensors")):
             raise NcenetError(
-                f"{self.path} was started with other code than {config.method} has. Choose another --run."
+                f"{self.path} was started with other code than {config.method} has. "
+                f"Choose another --run, with --base {self.path} if its base session still holds."
             )
         if data_checksum not in (None, record.data_checksum):
             raise NcenetError(f"{self.path} was started on other data, then in {record.data}. Choose another --run.")
@@ -129,8 +134,8 @@ class RunFolder:
         self.continued(new.config, new.data_checksum)
         self.check_backbone(new.backbone_checksum)
         old = self.record()
-        record = new.model_copy(update={"hardware": old.hardware, "versions": old.versions}) if old else new
-        publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
+        record = new.model_copy(update=old.model_dump(include={"hardware", "versions", "base"})) if old else new
+        self.save_record(record)
         publish(self.path / "config.yaml", yaml.safe_dump(record.config.model_dump(), sort_keys=False).encode())
         self.tidy()
 

@@ -41,7 +41,7 @@ def train_sessions(
             note(f"The run has no catalogue from session {session} on, as that needs the session's images. {error}")
     test = ImageSet(data, manifest.splits["test"])
 
-    with start_run(config, run, str(data.resolve()), manifest.checksum, manifest.benchmark, lender) as context:
+    with start_run(config, run, str(data.resolve()), manifest.checksum, manifest.benchmark(data), lender) as context:
         for session in sessions:
             if session not in distributed.on_first_rank(run.trained):
                 validation, count = None if session else images[session][1], _count(config, manifest, session)

@@ -44,6 +44,11 @@ class FRoST(Method):
         self.means[self.old :] = class_means(features, labels, count)
         self.deviations[self.old :] = class_variances(features, labels, self.means[self.old :]).sqrt()
 
+    def encode(self, tokens: Tensor) -> Sequence[Tensor]:
+        """A pretrained block collapses at the rate that the heads need, so it may get a share of its gradient."""
+        now, *before = super().encode(tokens)
+        return [now.detach().lerp(now, self.config.frost.encoder_gradient) if self.session else now, *before]
+
     def base_losses(self, features: Sequence[Tensor], labels: Tensor, step: Step) -> Losses:
         loss = cross_entropy_loss(self.joint(features[0]), labels, step.rows)
         return {"total": loss, "cross_entropy": loss}

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ncenet.config import Config
@@ -48,16 +47,16 @@ class Method(nn.Module):
     """Built afresh for each session and given the last one's state, so a resumed run takes no path of its own."""
 
     distils = False  # Whether `encode` also gives the last session's features.
+    views = 2  # Of each image in a step: 1 or 2.
     base_kind: ClassVar[str]  # Built-in methods of one kind train the same base session.
     options: Mapping[str, Any] = {}  # Defaults for the `options.NAME` settings.
-    previous: Self  # The last session's model, frozen. It is there while a later session trains.
+    previous: Self  # The last session's model, frozen. It is there from `begin` to `finish` of a later session.
 
     def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
         """`classes` is how many each session up to this one adds, or 0 where that is not given."""
         super().__init__()
         self.config, self.classes, self.session, self.width = config, tuple(classes), len(classes) - 1, backbone.width
         self.stage: Stage = config.incremental if self.session else config.base
-        self.views = 2  # Of each image in a step: 1 or 2.
         self.tail = copy.deepcopy(backbone.tail)
         unsaved = set(self.state_dict()) - set(self.weights())
         self._pretrained = set() if backbone.from_scratch else unsaved
@@ -102,7 +101,8 @@ class Method(nn.Module):
 
     def state(self) -> dict[str, Tensor]:
         """What is saved: all parameters and buffers, apart from those that stay as pretrained."""
-        return {name: value for name, value in self.state_dict().items() if name not in self._pretrained}
+        constant = self._pretrained - self.weights().keys()
+        return {name: value for name, value in self.state_dict().items() if name not in constant}
 
     def load_state(self, saved: Mapping[str, Tensor]) -> None:
         if {name: value.shape for name, value in saved.items()} != {n: v.shape for n, v in self.state().items()}:
@@ -111,9 +111,13 @@ class Method(nn.Module):
 
     def inherit(self, previous: Self) -> None:
         """Take over the last session's state. A tensor that has grown, such as a head's, gets it in its first rows."""
-        vars(self)["previous"] = previous.requires_grad_(False).eval()  # Not as a submodule, which would be saved.
         state = self.state()
-        with torch.no_grad():
-            for name, old in previous.state().items():
-                if name in state:
-                    state[name][tuple(map(slice, old.shape))] = old
+        for name, old in previous.state().items():
+            if name in state:
+                part = state[name][tuple(map(slice, old.shape))]
+                if part.shape != old.shape:
+                    raise NcenetError(
+                        f"{name} has shrunk since the last session. Give each session a layer of its own."
+                    )
+                part.copy_(old)
+        vars(self)["previous"] = previous.requires_grad_(False).eval()  # Not as a submodule, which would be saved.

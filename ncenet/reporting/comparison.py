@@ -1,7 +1,7 @@
 """Runs gathered into rows: those that differ only in their seeds share one."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -12,6 +12,7 @@ from ncenet.config.schema import is_file_method
 from ncenet.engine.run_folder import FREE_KEYS, Record, RunFolder
 from ncenet.errors import NcenetError
 from ncenet.outputs import printable
+from ncenet.progress import note
 
 # The columns of each kind of score: its part of results.json, and the headings of its fields.
 SCORES = {
@@ -53,9 +54,9 @@ def gather(paths: Sequence[Path], session: str, kinds: Sequence[str] | None) -> 
         raise NcenetError(f"The session must be a number, last or mean, not '{session}'.")
     if unknown := [kind for kind in kinds or [] if kind not in SCORES]:
         raise NcenetError(f"There are no scores called '{unknown[0]}'. Choose among {', '.join(SCORES)}.")
-    runs = [_read(path) for path in {path.resolve(): path for path in _folders(paths)}.values()]
+    runs = list({run.path.resolve(): run for run in _runs(paths, session)}.values())
     if not runs:
-        raise NcenetError("Name one or more run folders to compare.")
+        raise NcenetError("There is no finished run to compare.")
     chosen = {run.path: _chosen(run, session) for run in runs}
     if not kinds:
         joint = all("incd" in entries[-1] for entries in chosen.values())
@@ -75,15 +76,19 @@ def gather(paths: Sequence[Path], session: str, kinds: Sequence[str] | None) -> 
     return rows
 
 
-def _folders(paths: Sequence[Path]) -> list[Path]:
-    """A sweep's folder stands for its runs, and the files that a shell pattern finds beside them are passed over."""
-    found = []
+def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
+    """A sweep's folder stands for its finished runs. Files that a shell pattern finds beside runs are passed over."""
+    parents = {path.parent for path in paths if path.is_dir()}
     for path in paths:
         inside = [] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
-        found += inside or (
-            [] if path.is_file() and (path.parent in {p.parent for p in paths if p.is_dir()}) else [path]
-        )
-    return found
+        if not inside and not (path.is_file() and path.parent in parents):
+            yield _read(path)
+        for folder in inside:
+            try:
+                _chosen(run := _read(folder), session)
+                yield run
+            except NcenetError as error:
+                note(f"Left out: {error}")
 
 
 def _read(path: Path) -> _Run:
@@ -147,7 +152,8 @@ def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
 def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str], str]]:
     """For each group, its values of the keys that tell groups apart, and a short label.
 
-    A key is left out if it differs only because each method brings its own value.
+    A key is left out if it differs only because each method brings its own value. Sessions that did not train
+    always show, because those are not the method's.
     """
     default = load_config()
     values, usual = [_identity(group[0]) for group in groups], []
@@ -169,7 +175,7 @@ def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str]
         key
         for key in dict.fromkeys(key for own in values for key in own)
         if key not in ("method", "discovery.count")
-        and varies(key, *explained_by.get(key, []))
+        and (varies(key, *explained_by.get(key, [])) or (key == "incremental.epochs" and not values[0][key]))
         and any(unusual(key, position) for position in range(len(groups)))
     ]
     result = []

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 from ncenet import outputs
 from ncenet.errors import NcenetError
@@ -109,7 +110,7 @@ def _plot(rows: Sequence[Row], form: str) -> bytes:
     columns = 4 if "New-N" in headings else 3
     lines = -(-len(headings) // columns)
     figure = Figure(figsize=(3.4 * columns, 2.8 * lines + 0.25 * len(rows)), dpi=150, layout="constrained")
-    handles = {}
+    handles: dict[int, Any] = {}
     for position, heading in enumerate(headings, 1):
         axes = figure.add_subplot(lines, columns, position, title=heading, xlabel="Session", ylabel="Percent")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -121,7 +121,9 @@ def test_a_seeded_class_order(source, data, tmp_path):
     official = Manifest.load(data)
     assert first == again == Manifest.load(tmp_path / "first")
     assert len({tuple(manifest.classes) for manifest in (first, other, official)}) == 3
-    assert first.benchmark == other.benchmark == official.benchmark
+    assert first.benchmark(tmp_path / "first") == other.benchmark(tmp_path / "other") == official.benchmark(data)
+    alike = ncenet.prepare(class_folders(tmp_path / "source", start=40), tmp_path / "alike", protocol_file(tmp_path))
+    assert alike.benchmark(tmp_path / "alike") != official.benchmark(data)
     for split in ("test", "session-1"):
         answers = json.loads((tmp_path / f"first/answers/{split}.json").read_text())
         assert [first.classes[label] for label in answers["labels"]] == [o.split("/")[-2] for o in answers["origins"]]

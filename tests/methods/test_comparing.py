@@ -47,20 +47,22 @@ def test_which_runs_share_one(swept, pairs, grid, tmp_path, change, shared):
     assert trained_its_base(tmp_path / "run") != shared
 
 
-def test_naming_the_base_run(swept, pairs, data, grid, tmp_path):
+def test_naming_the_base_run(swept, pairs, data, grid, own_method, tmp_path):
     settings, run = grid | {"method": "gcd"}, tmp_path / "run"
     for folder, base, change, message in (
         (pairs, swept["happy"], {}, "method=happy, not gcd"),
         (pairs, swept["ncenet"], {"seed": 1}, r"base\.seed=0, not 1"),
+        (pairs, swept["frost"], {"method": own_method}, "do not belong to the model"),
         (data, swept["ncenet"], {}, "other data"),
         (pairs, tmp_path / "absent", {}, "not a run folder"),
     ):
         with pytest.raises(NcenetError, match=message):
             ncenet.train(folder, run, overrides=settings | change, base=base)
         assert not run.exists()
-    ncenet.train(pairs, run, overrides=settings, base=swept["ncenet"])
+    ncenet.train(pairs, run, overrides=grid | {"method": own_method}, base=swept["ncenet"])
     assert not trained_its_base(run)
-    assert_same_weights(run, swept["gcd"])
+    assert json.loads((run / "run.json").read_text())["base"] == str(swept["ncenet"])
+    assert_same_weights(run, swept["anchored.py"])
 
 
 def test_a_sweep_is_checked_first_and_then_grows(data, tiny, tmp_path):
@@ -70,6 +72,9 @@ def test_a_sweep_is_checked_first_and_then_grows(data, tiny, tmp_path):
             ncenet.sweep(data, runs, grid=quick | grid)
     with pytest.raises(NcenetError, match="1 to 1,000"):
         ncenet.sweep(data, runs, grid={"seed": range(10**9)})
+    (tmp_path / "bad.py").write_text("(")
+    with pytest.raises(NcenetError, match="SyntaxError"):
+        ncenet.sweep(data, runs, grid=quick | {"method": ["gcd", tmp_path / "bad.py"]})
     assert not runs.exists()
     ncenet.sweep(data, runs, grid=quick)
     before = snapshot(runs / "run/sessions")
@@ -77,6 +82,8 @@ def test_a_sweep_is_checked_first_and_then_grows(data, tiny, tmp_path):
     assert [run.name for run in row.runs] == ["run", "seed=1"]
     assert snapshot(runs / "run/sessions") == before
     assert table(runs / "table.csv")[0]["runs"] == "2"
+    (row,) = ncenet.sweep(data, runs, grid=quick | {"incremental.epochs": 0})
+    assert (row.runs[0].name, row.label) == ("run-2", "ncenet incremental.epochs=0")
 
 
 def variant(run, target, seed, config=None, **record):
@@ -127,6 +134,7 @@ def test_what_cannot_be_compared(swept, tmp_path):
     Image.new("L", (1, 1)).save(tmp_path / "photo.png")
     results = json.loads((tmp_path / "b/results.json").read_text())
     (tmp_path / "b/results.json").write_text(json.dumps(results | {"sessions": results["sessions"][:2]}))
+    assert [row.runs for row in ncenet.compare(tmp_path)] == [[tmp_path / "a"]]
     for runs, options, message in (
         ("ab", {}, "no scores for session 2"),
         ("ab", {"session": 1}, "same data, settings and seed"),

@@ -215,6 +215,15 @@ def test_frosts_sessions(name, session, epoch):
     check(method, literal, epoch)
 
 
+@pytest.mark.parametrize(("session", "share"), [(0, 1), (1, 0.25)])
+def test_frosts_encoder_gets_a_share_of_its_gradient(session, share):
+    tokens = noise(0, 4, WIDTH).requires_grad_()
+    features = build("frost", session, {"frost.encoder_gradient": 0.25}).encode(tokens)[0]
+    features.sum().backward()
+    assert torch.equal(features, tokens)
+    assert tokens.grad.unique().tolist() == [share]
+
+
 @torch.no_grad()
 def test_frosts_new_rows_and_autonovels_answers():
     method = build("autonovel", 2)

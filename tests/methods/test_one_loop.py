@@ -8,6 +8,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ncenet
@@ -24,6 +25,34 @@ RESNET = {"backbone.image_size": 16, "batch_size": 16, "precision": "fp32", "eva
 RESNET |= {"base.epochs": 1, "incremental.epochs": 2, "base.lr": 0.001, "incremental.lr": 0.001}
 ABLATIONS = [{"ncrl.prototypes": "kmeans", "ncrl.prototype_count": 4, "bckd.loss": "kl"}, {"ncrl.threshold": 0.9}]
 slow = pytest.mark.slow
+SHRINKING = """
+from torch import nn
+class A(GCD):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.own = nn.Linear(2, 3 - self.session)
+"""
+HOOKS = """
+import os, signal, torch
+from ncenet.methods import Method
+class Counting(Method):
+    views = 1
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.tail.requires_grad_()
+        self.epochs, self.before = (torch.nn.Buffer(torch.tensor(0)) for _ in range(2))
+    def begin_epoch(self, survey):
+        self.epochs += 1
+        if self.epochs == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+    def finish(self, survey):
+        self.before.fill_(self.previous.epochs if self.session else 0)
+    def session_losses(self, features, step):
+        assert len(features[0]) == 1
+        return {"total": features[0].square().mean()}
+    def base_losses(self, features, labels, step):
+        return self.session_losses(features, step)
+"""
 
 
 def last_entry(run):
@@ -66,8 +95,10 @@ def resnet(pairs, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("config", ["two_cpus", pytest.param("zero3 --num_processes 3", marks=slow)])
+@slow
+@pytest.mark.parametrize("config", ["two_cpus", "zero3 --num_processes 3"])
 def test_batch_normalisation_spans_the_ranks(resnet, pairs, tmp_path, config):
+    """Loosely, as rounding flips a few ReLUs. tests/models/test_batch_norm.py is exact."""
     launch(config, pairs, tmp_path / "run", {"--recipe": "frost-cifar10"} | RESNET)
     assert_same_weights(tmp_path / "run", resnet, 1e-3)
 
@@ -166,6 +197,20 @@ def test_a_methods_file_may_move_but_not_change(swept, pairs, grid, own_method, 
         ncenet.train(pairs, run, overrides=grid | {"method": moved})
 
 
+def test_a_methods_hooks_and_a_file_mended_before_it_trained(pairs, tiny, tmp_path):
+    settings = tiny | {"method": tmp_path / "mine.py", "cache.views": 0}
+    for code, ending in ((HOOKS.replace("== 1", "== 2"), AssertionError), (HOOKS, SystemExit)):
+        settings["method"].write_text(code)
+        with pytest.raises(ending):
+            ncenet.train(pairs, tmp_path / "run", overrides=settings)
+    ncenet.train(pairs, tmp_path / "run", overrides=settings)
+    weights = saved_weights(tmp_path / "run")
+    with safe_open(tmp_path / "run/sessions/0/model.safetensors", "pt") as file:
+        assert weights["0/epochs"] == json.loads(file.metadata()["ncenet"])["epoch"]
+    assert weights["2/before"] == weights["1/epochs"] == weights["0/epochs"] + 3
+    assert not torch.equal(weights["0/tail.norm.weight"], weights["1/tail.norm.weight"])
+
+
 def test_an_option_reaches_the_method(swept, pairs, grid, own_method, tmp_path):
     ncenet.train(pairs, tmp_path / "run", overrides=grid | {"method": own_method, "options.pull": 0})
     assert_same_weights(tmp_path / "run", swept["gcd"], 1e-6)
@@ -183,6 +228,7 @@ def test_an_option_reaches_the_method(swept, pairs, grid, own_method, tmp_path):
         ("class A(GCD): options = {'pull': 1}", {"options.pul": 1}, "no options.pul. Its options are: pull"),
         ("class A(GCD): options = {'pull': 1}", {"options.pull": "x"}, "of type int"),
         ("class A(Happy): pass", {}, "no way to estimate a count"),
+        (SHRINKING, {}, "own.weight has shrunk"),
         ("class A(Method): pass", {}, "needs a base_losses"),
         ("class A(GCD): base_losses = lambda self, features, *_: {'a': features[0].sum()}", {}, 'called "total"'),
     ],

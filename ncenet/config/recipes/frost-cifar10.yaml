@@ -5,5 +5,13 @@ backbone: {name: resnet18-scratch, image_size: 32, crop: 1, augmentation: shift}
 optimizer: {momentum: 0.9, weight_decay: 1.0e-4}
 base: {epochs: 200, lr: 0.1, schedule: steps, step_epochs: 30}
 incremental: {epochs: 300, lr: 0.1, schedule: steps, step_epochs: 170}
-frost: {top: 5, ramp_epochs: 50, consistency: 5, self_training: 0.01, replay: 1, replay_features: 20, distillation: 10}
+frost:
+  top: 5
+  ramp_epochs: 50
+  consistency: 5
+  self_training: 0.01
+  replay: 1
+  replay_features: 20
+  distillation: 10
+  encoder_gradient: 1
 cache: {views: 0}
