@@ -2,4 +2,4 @@
 extends: frost-cifar10
 base: {epochs: 2, lr: 0.03, schedule: cosine}
 incremental: {epochs: 2, lr: 0.03, schedule: cosine}
-frost: {ramp_epochs: 1, self_training: 0.3}
+frost: {ramp_epochs: 1, self_training: 0.5}
