@@ -55,7 +55,13 @@ def sweep(
         note(f"Run {number} of {len(plan)}: {run}")
         train(data, run, recipe, overrides)
     with job():
-        return once(lambda: compare(plan, [folder / name for name in SUMMARIES]))
+        return once(lambda: _summarise(folder, list(plan)))
+
+
+def _summarise(folder: Path, runs: list[Path]) -> list["Row"]:
+    if others := len(_started(folder).keys() - runs):
+        note(f"{others} other run(s) in {folder} are not in this sweep's tables. `ncenet compare` can take them all.")
+    return compare(runs, [folder / name for name in SUMMARIES])
 
 
 def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:

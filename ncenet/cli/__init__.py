@@ -12,6 +12,7 @@ from ncenet.errors import NcenetError, brief
 app = typer.Typer(
     help="Continual generalized category discovery: find new image categories and keep the old ones.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

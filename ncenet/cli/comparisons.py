@@ -26,7 +26,7 @@ def sweep(
     """Train every combination of some settings, and compare them. Repeat the command to resume."""
     from ncenet.reporting.publishing import table
 
-    grid = {key: _items(values) for key, values in parse_settings(settings).items()}
+    grid = {key: _items(values) for key, values in parse_settings(settings, lists=True).items()}
     tables.show(table(api.sweep(data, runs, recipe, grid), "markdown"))
     tables.show(f"The tables and the plot are in {runs}.")
 

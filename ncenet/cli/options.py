@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+from collections import Counter
 from typing import Annotated
 
 from typer import Argument, Option
@@ -14,7 +15,12 @@ Recipe = Annotated[
 ]
 
 
-def parse_settings(settings: list[str] | None) -> dict[str, str]:
+def parse_settings(settings: list[str] | None, lists: bool = False) -> dict[str, str]:
+    """A key's last value counts, so that scripts can have defaults. For `lists` that would drop runs, and is refused."""
     if bad := [word for word in settings or [] if "=" not in word]:
-        raise NcenetError(f"'{bad[0]}' is not a setting. Write key=value, such as base.epochs=10.")
-    return {key.strip(): value.strip() for key, _, value in (word.partition("=") for word in settings or [])}
+        form = "key=value,value with no space, such as seed=0,1" if lists else "key=value, such as base.epochs=10"
+        raise NcenetError(f"'{bad[0]}' is not a setting. Write {form}.")
+    pairs = [(key.strip().lower(), value.strip()) for key, _, value in (word.partition("=") for word in settings or [])]
+    if lists and (twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]):
+        raise NcenetError(f"{twice[0]} is given twice. List its values once, with commas between them.")
+    return dict(pairs)

@@ -1,6 +1,6 @@
 """Typed settings: recipes for training, protocols for splitting data."""
 
-from ncenet.config.loading import differences, flatten, load_config, load_protocol, method_settings, overridden
+from ncenet.config.loading import differences, flatten, load_config, load_protocol, method_settings, overridden, reads
 from ncenet.config.schema import Config, Protocol
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "load_protocol",
     "method_settings",
     "overridden",
+    "reads",
 ]

@@ -18,9 +18,7 @@ MAX_DEPTH = 3
 OPTIONS = "options."
 # The methods that read a key, or else its section. One in a file of its own may read any.
 READERS = {"ncrl": ["ncenet"], "bckd": ["ncenet"], "frost": ["frost"]}
-READERS |= {
-    f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency", "encoder_gradient")
-}
+READERS |= {f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency")}
 
 
 def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Config:
@@ -48,6 +46,11 @@ def method_settings(method: str) -> dict[str, str]:
     prefix = "file." if is_file_method(method) else f"{method.lower()}."
     values = _read(SHIPPED / "methods.yaml")
     return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+
+
+def reads(method: str, key: str) -> bool:
+    readers = READERS.get(key) or READERS.get(key.partition(".")[0])
+    return not readers or method in readers or is_file_method(method)
 
 
 def overridden(settings: Model, overrides: Mapping[str, Any]) -> Model:
@@ -81,9 +84,9 @@ def _lower(overrides: Mapping[str, Any]) -> dict[str, Any]:
 def _refuse_idle(config: Config, changes: Mapping[str, Any]) -> None:
     """An ablation that changes nothing would pass for a finding."""
     for key in differences(_build(Config, _read(_locate("recipe", "default")), ""), config):
-        if key in changes and (readers := READERS.get(key) or READERS.get(key.partition(".")[0])):
-            if config.method not in readers:
-                raise NcenetError(f"{key} has no effect on method={config.method}. It is for {' and '.join(readers)}.")
+        if key in changes and key.partition(".")[0] in READERS:
+            if not reads(config.method, key):
+                raise NcenetError(f"{key} has no effect on method={config.method}.")
             if not config.incremental.epochs:
                 raise NcenetError(f"{key} has no effect with incremental.epochs=0. Add incremental.epochs=20.")
 

@@ -4,8 +4,8 @@ ncenet: &sessions
 gcd: *sessions
 file: *sessions
 frost: &frost
-  base: {epochs: 5, lr: 0.01}
-  incremental: {epochs: 15, lr: 0.06}
+  base: {epochs: 5, lr: 0.01, encoder_gradient: 0.1}
+  incremental: {epochs: 15, lr: 0.06, encoder_gradient: 0.002}
   discovery: {count: given}
 autonovel: *frost
 happy:

@@ -66,6 +66,7 @@ class Stage(Section):
     lr: Positive
     schedule: Annotated[Literal["cosine", "steps"], AnyCase] = "cosine"
     step_epochs: Count = 0
+    encoder_gradient: Share = 1
 
 
 class Base(Stage):
@@ -96,7 +97,6 @@ class Frost(Section):
     replay: NotNegative = 1
     replay_features: Annotated[int, Field(ge=1, le=1000)] = 2
     distillation: NotNegative = 10
-    encoder_gradient: Share = 0.03
 
 
 class Cache(Section):

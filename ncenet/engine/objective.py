@@ -41,8 +41,8 @@ class Objective(nn.Module):
     def forward(self, batch: Batch | None) -> Losses:
         """The method's named losses. Without a batch, a total of zero."""
         losses = {"total": next(self.parameters()).new_zeros(())} if batch is None else self._losses(batch)
-        if "total" not in losses or any(loss.ndim for loss in losses.values()):
-            raise NcenetError('A method\'s losses must be scalars, and one of them must be called "total".')
+        if not isinstance(losses, dict) or "total" not in losses or any(loss.ndim for loss in losses.values()):
+            raise NcenetError('A method\'s losses must be a dict of scalars, and one of them must be called "total".')
         # Back ends differ on a weight with no gradient: one process skips it, ZeRO decays it and DDP fails.
         reached = _leaves(losses["total"])
         idle = [weight.sum() for weight in self.parameters() if id(weight) not in reached]

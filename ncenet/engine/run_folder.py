@@ -118,7 +118,7 @@ class RunFolder:
         if record.method_checksum != method_checksum(config) and any(self.path.glob("sessions/*/*.safetensors")):
             raise NcenetError(
                 f"{self.path} was started with other code than {config.method} has. "
-                f"Choose another --run, with --base {self.path} if its base session still holds."
+                f"Delete that run, or use another folder. `train --base` can keep its base session."
             )
         if data_checksum not in (None, record.data_checksum):
             raise NcenetError(f"{self.path} was started on other data, then in {record.data}. Choose another --run.")

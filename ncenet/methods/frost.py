@@ -1,6 +1,7 @@
 """FRoST (Roy, Liu, Zhong, Sebe and Ricci, ECCV 2022), and AutoNovel (Han et al., ICLR 2020), which it extends."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,28 @@ from ncenet.losses.frost import consistency_loss, feature_distillation_loss, ram
 from ncenet.methods.method import Losses, Method, Step, Survey
 from ncenet.methods.prototypes import class_means, class_variances
 from ncenet.models.backbone import Backbone
+
+SPREAD = 13
+
+
+class Standardiser(nn.Module):
+    """Centres features, and scales them to a deviation of SPREAD along their main axis. Until `fit`, it does nothing.
+
+    A pretrained ViT gives alike images, such as digits, one large shared feature. It would make every pair positive,
+    and a linear head diverge at a rate that suits varied images.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.centre, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(()))
+
+    def fit(self, features: Tensor) -> None:
+        self.centre.copy_(features.mean(0))
+        variance = torch.linalg.eigvalsh(features.T.cov(correction=0))[-1]
+        self.scale.copy_(SPREAD * variance.clamp_min(1e-6).rsqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.centre) * self.scale
 
 
 class FRoST(Method):
@@ -29,38 +52,37 @@ class FRoST(Method):
         for earlier in list(self.novel)[:-1]:  # They stay for New-N.
             earlier.requires_grad_(False)
         self.means, self.deviations = (nn.Buffer(torch.zeros(total, self.width)) for _ in range(2))
+        self.inputs = nn.ModuleList(Standardiser(self.width) for _ in classes)  # The first is the joint head's.
+        self._standardises = not backbone.from_scratch
         self.counts = nn.Buffer(torch.zeros(total, dtype=torch.int64))
 
     def begin(self, survey: Survey) -> None:
+        if self._standardises:
+            cast(Standardiser, self.inputs[-1]).fit(survey.features)
         if self.session:
             self.joint.bias[self.old :] = self.joint.bias[: self.old].min() - 1
             self._stored = self.counts.nonzero()[:, 0].repeat(self.config.frost.replay_features)
             self._deviation = self.deviations.sum(0) / (self.counts > 1).sum().clamp_min(1)
 
     def finish(self, survey: Survey) -> None:
-        features, count = survey.features, self.classes[-1]
-        labels = self.novel[-1](features).argmax(-1) if survey.labels is None else survey.labels
+        features, count = self.inputs[0](survey.features), self.classes[-1]
+        labels = self.cluster(survey.features)[-1].argmax(-1) if survey.labels is None else survey.labels
         self.counts[self.old :] = labels.bincount(minlength=count)
         self.means[self.old :] = class_means(features, labels, count)
         self.deviations[self.old :] = class_variances(features, labels, self.means[self.old :]).sqrt()
 
-    def encode(self, tokens: Tensor) -> Sequence[Tensor]:
-        """A pretrained block collapses at the rate that the heads need, so it may get a share of its gradient."""
-        now, *before = super().encode(tokens)
-        return [now.detach().lerp(now, self.config.frost.encoder_gradient) if self.session else now, *before]
-
     def base_losses(self, features: Sequence[Tensor], labels: Tensor, step: Step) -> Losses:
-        loss = cross_entropy_loss(self.joint(features[0]), labels, step.rows)
+        loss = cross_entropy_loss(self.classify(features[0]), labels, step.rows)
         return {"total": loss, "cross_entropy": loss}
 
     def session_losses(self, features: Sequence[Tensor], step: Step) -> Losses:
         settings, rows, (now, before) = self.config.frost, step.rows, features
         losses = self._discovery_losses(now, step)
-        pseudo_labels = self.old + self.novel[-1](now[0]).argmax(-1)
-        self_training = cross_entropy_loss(self.joint(now[0]), pseudo_labels, rows)
+        pseudo_labels = self.old + self.cluster(now[0])[-1].argmax(-1)
+        self_training = cross_entropy_loss(self.classify(now[0]), pseudo_labels, rows)
         noise = torch.from_numpy(step.random.standard_normal((len(self._stored), self.width), "f")).to(now)
         replay = F.cross_entropy(self.joint(self.means[self._stored] + noise * self._deviation), self._stored)
-        distillation = feature_distillation_loss(now[0], before[0], rows)
+        distillation = feature_distillation_loss(self.inputs[0](now[0]), self.inputs[0](before[0]), rows)
         total = (
             losses["total"]
             + settings.self_training * ramp(step.epoch, settings.ramp_epochs) * self_training
@@ -70,13 +92,14 @@ class FRoST(Method):
         return losses | {"total": total, "self_training": self_training, "replay": replay, "distillation": distillation}
 
     def classify(self, features: Tensor) -> Tensor:
-        return self.joint(features)
+        return self.joint(self.inputs[0](features))
 
     def cluster(self, features: Tensor) -> Sequence[Tensor]:
-        return [head(features) for head in self.novel]
+        return [head(self.inputs[session](features)) for session, head in enumerate(self.novel, 1)]
 
     def _discovery_losses(self, features: Tensor, step: Step) -> Losses:
-        settings, chances = self.config.frost, self.novel[-1](features).softmax(-1)
+        settings, features = self.config.frost, self.inputs[-1](features)
+        chances = self.novel[-1](features).softmax(-1)
         pairs = rank_statistics_loss(features[0], chances, settings.top, step.rows)
         consistency = consistency_loss(chances, step.rows)
         total = pairs + settings.consistency * ramp(step.epoch, settings.ramp_epochs) * consistency
@@ -96,4 +119,4 @@ class AutoNovel(FRoST):
         return self._discovery_losses(features[0], step)
 
     def classify(self, features: Tensor) -> Tensor:
-        return torch.cat([self.joint(features)[..., : self.classes[0]], *self.cluster(features)], dim=-1)
+        return torch.cat([super().classify(features)[..., : self.classes[0]], *self.cluster(features)], dim=-1)

@@ -74,7 +74,10 @@ class Method(nn.Module):
 
     def encode(self, tokens: Tensor) -> Sequence[Tensor]:
         """From [views, tokens, width] to one or more [views, ...]. A large batch passes through here in chunks."""
-        return [self.tail(tokens), self.previous.tail(tokens)] if self.distils and self.session else [self.tail(tokens)]
+        now, share = self.tail(tokens), self.stage.encoder_gradient
+        if share < 1:
+            now = now.detach().lerp(now, share)  # The same values, with that share of the gradient.
+        return [now, self.previous.tail(tokens)] if self.distils and self.session else [now]
 
     def base_losses(self, features: Sequence[Tensor], labels: Tensor, step: Step) -> Losses:
         """`features` are what `encode` gave, as [views, own images, ...]."""

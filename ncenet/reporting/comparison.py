@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from ncenet.config import flatten, load_config, method_settings, overridden
+from ncenet.config import flatten, load_config, method_settings, overridden, reads
 from ncenet.config.schema import is_file_method
 from ncenet.engine.run_folder import FREE_KEYS, Record, RunFolder
 from ncenet.errors import NcenetError
@@ -21,6 +21,7 @@ SCORES = {
     "separate": ("kmeans", {"old_separate": "k-means Old*", "new_separate": "k-means New*"}),
     "incd": ("incd", {"all": "All-J", "old": "Old-J", "new_j": "New-J", "new_n": "New-N"}),
 }
+INSIDE = ("*/run.json", "*/*/run.json")  # Of a sweep's folder, or a folder of those.
 SEEDS = {"seed", "base.seed"}
 Entry = Mapping[str, Any]  # One session of results.json.
 
@@ -80,7 +81,11 @@ def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
     """A sweep's folder stands for its finished runs. Files that a shell pattern finds beside runs are passed over."""
     parents = {path.parent for path in paths if path.is_dir()}
     for path in paths:
-        inside = [] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
+        inside = (
+            []
+            if (path / "run.json").exists()
+            else sorted(file.parent for pattern in INSIDE for file in path.glob(pattern))
+        )
         if not inside and not (path.is_file() and path.parent in parents):
             yield _read(path)
         for folder in inside:
@@ -106,9 +111,8 @@ def _chosen(run: _Run, session: str) -> list[Entry]:
     last = run.planned - 1 if run.planned else max(run.sessions)
     numbers = {"last": [last], "mean": range(min(1, last), last + 1)}.get(session) or [int(session)]
     if missing := [number for number in numbers if number not in run.sessions]:
-        raise NcenetError(
-            f"{run.path} has no scores for session {missing[0]}. Finish the run, or choose an earlier --session."
-        )
+        remedy = f"Its last is {last}." if missing[0] > last else "Finish the run, or choose an earlier --session."
+        raise NcenetError(f"{run.path} has no scores for session {missing[0]}. {remedy}")
     return [run.sessions[number] for number in numbers]
 
 
@@ -180,7 +184,7 @@ def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str]
     ]
     result = []
     for position, own in enumerate(values):
-        settings = {key: _text(own.get(key, "")) for key in keys}
+        settings = {key: _text(own.get(key, "")) if reads(own["method"], key) else "" for key in keys}
         words = [f"{key}={text}" for key, text in settings.items() if text and unusual(key, position)]
         words += [f"count {own['discovery.count']}"] * varies("discovery.count", "method")
         result.append((settings, " ".join([own["method"], *words])))

@@ -128,7 +128,7 @@ def test_frosts_published_settings(recipe, size, augmentation, row, overrides):
     assert (frost.ramp_epochs, frost.consistency, frost.replay_features) == row[3:]
     assert (base.epochs, base.lr, base.step_epochs, config.optimizer.weight_decay) == (200, 0.1, 30, 1e-4)
     assert (frost.top, frost.self_training, frost.replay, frost.distillation) == (5, 0.01, 1, 10)
-    assert frost.encoder_gradient == 1
+    assert base.encoder_gradient == later.encoder_gradient == 1
 
 
 def test_a_named_method_brings_its_settings_beneath_the_users(tmp_path):

@@ -164,3 +164,10 @@ def test_the_command(swept):
     entry = json.loads((swept["frost"] / "results.json").read_text())["sessions"][-1]
     assert [(row["method"], row["count"]) for row in rows] == [("frost", "given"), ("autonovel", "given")]
     assert float(rows[0]["new_j_mean"]) == entry["incd"]["new_j"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [(["seed=0", "Seed=1"], "given twice"), (["seed=0,", "1"], "no space")]
+)
+def test_a_sweep_loses_no_value(tmp_path, settings, message):
+    assert message in command("ncenet", "sweep", "--data", tmp_path, "--runs", tmp_path, *settings).stderr

@@ -30,7 +30,7 @@ def noise(seed, *shape):
 
 
 def survey(session):
-    features = noise(100 + session, 60, WIDTH)
+    features = noise(100 + session, 60, WIDTH) + session
     return Survey(lambda: features, None if session else torch.arange(60) % 3)
 
 
@@ -160,11 +160,17 @@ def test_table_5s_prototypes():
             torch.testing.assert_close(prototypes, torch.stack([z[nearest == k].mean(0) for k in range(4)]))
 
 
+def standardised(features, session):
+    """The widest spread is the largest singular value of the centred features."""
+    seen = survey(session).features
+    return (features - seen.mean(0)) * 13 / (torch.linalg.svdvals(seen - seen.mean(0))[0] / math.sqrt(len(seen)))
+
+
 def test_frosts_base_session():
     method = build("frost", 0)
 
     def literal(now, *_):
-        loss = mean(-softmax(method.joint(now[v, i]))[LABELS[i]].log() for v, i in VIEWS)
+        loss = mean(-softmax(method.joint(standardised(now[v, i], 0)))[LABELS[i]].log() for v, i in VIEWS)
         return {"total": loss, "cross_entropy": loss}
 
     check(method, literal)
@@ -182,14 +188,16 @@ def test_frosts_sessions(name, session, epoch):
         }
     method, old = build(name, session, settings), sum(CLASSES[:session])
 
-    groups = [survey(0).features[label::3] for label in range(3)]
+    groups = [standardised(survey(0).features[label::3], 0) for label in range(3)]
     if session == 2:
         features = survey(1).features
-        groups += [features[method.previous.novel[0](features).argmax(1) == label] for label in range(2)]
+        chosen = method.previous.novel[0](standardised(features, 1)).argmax(1)
+        groups += [standardised(features[chosen == label], 0) for label in range(2)]
 
     def literal(now, before, random):
-        p = {at: softmax(method.novel[-1](now[at])) for at in VIEWS}
-        top = [set(sorted(range(WIDTH), key=lambda d, i=i: -now[0, i, d].item())[:2]) for i in range(COUNT)]
+        own, now, before = standardised(now, session), standardised(now, 0), standardised(before, 0)
+        p = {at: softmax(method.novel[-1](own[at])) for at in VIEWS}
+        top = [set(sorted(range(WIDTH), key=lambda d, i=i: -own[0, i, d].item())[:2]) for i in range(COUNT)]
         pairs = [(top[i] == top[j], p[0, i] @ p[1, j]) for i in range(COUNT) for j in range(COUNT)]
         assert COUNT < sum(same for same, _ in pairs) < COUNT**2
         r = math.exp(-5 * (1 - min(epoch / 4, 1)) ** 2)
@@ -215,10 +223,12 @@ def test_frosts_sessions(name, session, epoch):
     check(method, literal, epoch)
 
 
-@pytest.mark.parametrize(("session", "share"), [(0, 1), (1, 0.25)])
-def test_frosts_encoder_gets_a_share_of_its_gradient(session, share):
+@pytest.mark.parametrize(("session", "share"), [(0, 0.5), (1, 0.25)])
+def test_the_encoder_gets_a_share_of_its_gradient(session, share):
     tokens = noise(0, 4, WIDTH).requires_grad_()
-    features = build("frost", session, {"frost.encoder_gradient": 0.25}).encode(tokens)[0]
+    features = build("gcd", session, {"base.encoder_gradient": 0.5, "incremental.encoder_gradient": 0.25}).encode(
+        tokens
+    )[0]
     features.sum().backward()
     assert torch.equal(features, tokens)
     assert tokens.grad.unique().tolist() == [share]
@@ -228,8 +238,8 @@ def test_frosts_encoder_gets_a_share_of_its_gradient(session, share):
 def test_frosts_new_rows_and_autonovels_answers():
     method = build("autonovel", 2)
     features = noise(3, 4, WIDTH)
-    heads = [method.joint(features)[:, :3], method.novel[0](features), method.novel[1](features)]
-    assert torch.equal(method.classify(features), torch.hstack(heads))
+    heads = [head(standardised(features, session)) for session, head in enumerate([method.joint, *method.novel])]
+    torch.testing.assert_close(method.classify(features), torch.hstack([heads[0][:, :3], *heads[1:]]))
     method.begin(survey(2))
     assert method.joint.bias[5:].tolist() == [method.joint.bias[:5].min().item() - 1] * 3
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -17,7 +18,7 @@ from ncenet.data.manifest import Manifest
 from ncenet.engine.learner import Learner
 from ncenet.evaluation.clustering import match
 from tests.launch.jobs import free_port, launch
-from tests.support import assert_same_weights, command, loose_images, protocol_file, saved_weights, words
+from tests.support import ROOT, assert_same_weights, command, loose_images, protocol_file, saved_weights, words
 
 NAMES = ["ncenet", "frozen", "gcd", "frost", "autonovel", "happy", "anchored.py"]
 HEADS = ["frost", "autonovel", "happy"]
@@ -117,6 +118,9 @@ def test_the_resnets_first_stage_is_frozen_after_the_base_session(resnet):
     assert weights["0/tail.early.1.running_mean"].any()
     for name in (name[2:] for name in weights if name.startswith("0/tail.")):
         assert torch.equal(weights[f"0/{name}"], weights[f"2/{name}"]) == name.startswith("tail.early."), name
+    assert [(weights[f"2/inputs.{n}.scale"], weights[f"2/inputs.{n}.centre"].any()) for n in range(3)] == [
+        (1, False)
+    ] * 3
     assert torch.equal(weights["1/novel.0.weight"], weights["2/novel.0.weight"])
 
 
@@ -211,6 +215,15 @@ def test_a_methods_hooks_and_a_file_mended_before_it_trained(pairs, tiny, tmp_pa
     assert not torch.equal(weights["0/tail.norm.weight"], weights["1/tail.norm.weight"])
 
 
+def test_the_docs_method_with_a_head(pairs, tiny, tmp_path):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "linear.py").write_text(code)
+    settings = tiny | {"method": tmp_path / "linear.py", "discovery.count": "given", "base.lr": 0.05}
+    sessions = ncenet.train(pairs, tmp_path / "run", overrides=settings)["sessions"]
+    assert [entry["classifier"]["categories"] for entry in sessions] == [3, 5, 7]
+    assert sessions[0]["classifier"]["all"] > 80
+
+
 def test_an_option_reaches_the_method(swept, pairs, grid, own_method, tmp_path):
     ncenet.train(pairs, tmp_path / "run", overrides=grid | {"method": own_method, "options.pull": 0})
     assert_same_weights(tmp_path / "run", swept["gcd"], 1e-6)
@@ -228,6 +241,7 @@ def test_an_option_reaches_the_method(swept, pairs, grid, own_method, tmp_path):
         ("class A(GCD): options = {'pull': 1}", {"options.pul": 1}, "no options.pul. Its options are: pull"),
         ("class A(GCD): options = {'pull': 1}", {"options.pull": "x"}, "of type int"),
         ("class A(Happy): pass", {}, "no way to estimate a count"),
+        ("class A(GCD): base_losses = lambda self, features, *_: features[0].sum()", {}, "a dict of scalars"),
         (SHRINKING, {}, "own.weight has shrunk"),
         ("class A(Method): pass", {}, "needs a base_losses"),
         ("class A(GCD): base_losses = lambda self, features, *_: {'a': features[0].sum()}", {}, 'called "total"'),

@@ -5,5 +5,6 @@ backbone:
   image_size: 64
 base:
   epochs: 15
+  lr: 0.01  # For every method: Happy's own is too high for so few steps.
 incremental:
   epochs: 10
