@@ -187,6 +187,7 @@ def test_frosts_sessions(name, session, epoch):
             "frost.distillation": 9,
         }
     method, old = build(name, session, settings), sum(CLASSES[:session])
+    method.novel[-1].weight.data /= 10  # A saturated softmax would leave no gradient to compare.
 
     groups = [standardised(survey(0).features[label::3], 0) for label in range(3)]
     if session == 2:
