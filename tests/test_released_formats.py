@@ -65,15 +65,16 @@ def test_a_format_1_checkpoint_is_resumed(tmp_path, monkeypatch, capsys):
     assert_same_weights("run", tmp_path / "resumed", 1e-6)
 
 
-def test_format_2_answers_as_it_did_and_is_continued(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-2", tmp_path / "copy"))
+@pytest.mark.parametrize(("name", "new", "steps"), [("", None, 4), ("-frost", 2, 3), ("-happy", 2, 3)])
+def test_format_2_answers_as_it_did_and_is_continued(tmp_path, monkeypatch, name, new, steps):
+    monkeypatch.chdir(shutil.copytree(ROOT / f"tests/released/format-2{name}", tmp_path / "copy"))
     write_backbone("vit.safetensors")
     rows = ncenet.predict("run", loose_images(Path("unseen"), dict.fromkeys(range(5), 2), 200)).rows
     for row, stored in zip(rows, table("expected.csv"), strict=True):
         assert (row.path, row.category) == (stored["path"], stored["category"])
         assert row.confidence == pytest.approx(float(stored["confidence"]), abs=0.01)
     assert "Café" in ncenet.report("run").read_text()
-    assert ncenet.discover("run", "unseen").session == 2
-    for _ in range(4):
+    assert ncenet.discover("run", "unseen", new=new).session == 2
+    for _ in range(steps):
         ncenet.undo("run")
     assert [category.name for category in ncenet.categories("run")] == ["class 0", "class 1", "class 2"]
