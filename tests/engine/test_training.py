@@ -87,7 +87,7 @@ def test_the_best_validation_epoch_is_kept(data, tiny, tmp_path, monkeypatch):
     ncenet.train(data, tmp_path / "run", overrides=tiny, last_session=0)
     torch.testing.assert_close(saved_weights(tmp_path / "run"), seen[1], rtol=0, atol=0)
     with safe_open(tmp_path / "run/sessions/0/model.safetensors", "pt") as file:
-        assert json.loads(file.metadata()["ncenet"]) == {"epoch": 2, "validation_accuracy": 70}
+        assert json.loads(file.metadata()["ncenet"]) == {"epoch": 2, "validation_accuracy": 70, "classes": [3]}
 
 
 def test_hidden_labels_and_test_labels_do_not_steer_training(reference, data, tiny, tmp_path):

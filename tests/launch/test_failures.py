@@ -19,6 +19,7 @@ def assert_all_say(nodes, text):
         assert any(line.startswith("Error: ") and text in line for line in ended.output.splitlines()), ended.output
 
 
+@pytest.mark.slow
 def test_a_bad_shard_on_one_node(reference, data, tiny, tmp_path):
     shard = shutil.copytree(data, tmp_path / "data") / "session-1/000000.tar"
     shard.write_bytes(shard.read_bytes().replace(b"IDAT", b"IDAX"))

@@ -53,6 +53,7 @@ def test_the_weights_of_one_process(references, data, tiny, tmp_path, config, vi
     assert max(groups) <= config.startswith("zero")
 
 
+@pytest.mark.slow
 def test_the_comparison_fails_when_the_gather_drops_gradients(reference, data, tiny, tmp_path):
     launch("two_cpus", data, tmp_path / "run", tiny, probe={"drop": True})
     assert saved_weights(tmp_path / "run").keys() == saved_weights(reference).keys()
@@ -60,7 +61,8 @@ def test_the_comparison_fails_when_the_gather_drops_gradients(reference, data, t
         assert_same_weights(tmp_path / "run", reference, 1e-3)
 
 
-@pytest.mark.parametrize("config", ["multi_node", pytest.param("zero3", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("config", ["multi_node", "zero3"])
 def test_nodes_with_their_own_folders_compute_each_view_once(reference, data, tiny, tmp_path, config):
     """They also differ in the settings that may differ."""
     second = {"settings": tiny | {"chunk_size": 1, "checkpoint_seconds": 0}}

@@ -39,6 +39,7 @@ def test_sigterm_then_other_ranks_and_back_ends(reference, data, tiny, tmp_path)
     assert_same_weights(run, reference, 1e-5)
 
 
+@pytest.mark.slow
 def test_three_ranks_resume_to_identical_weights(references, data, tiny, tmp_path):
     """Sums over three ranks depend on their order, which those over two do not."""
     settings = tiny | {"cache.views": 0, "chunk_size": 2, "checkpoint_seconds": 0}

@@ -52,7 +52,7 @@ def test_naming_the_base_run(swept, pairs, data, grid, own_method, tmp_path):
     for folder, base, change, message in (
         (pairs, swept["happy"], {}, "method=happy, not gcd"),
         (pairs, swept["ncenet"], {"seed": 1}, r"base\.seed=0, not 1"),
-        (pairs, swept["frost"], {"method": own_method}, "do not belong to the model"),
+        (pairs, swept["frost"], {"method": own_method, "base.encoder_gradient": 0.1}, "do not belong to the model"),
         (data, swept["ncenet"], {}, "other data"),
         (pairs, tmp_path / "absent", {}, "not a run folder"),
     ):
