@@ -52,6 +52,7 @@ def test_the_benchmark_times_both_implementations(tiny):
     assert rows == [("literal", "fp32"), ("ncenet", "fp32"), ("literal", "bf16"), ("ncenet", "bf16")]
 
 
+@pytest.mark.slow
 def test_the_benchmark_measures_memory(tiny):
     process = command("ncenet", "benchmark", "--memory", *words(tiny))
     assert process.returncode == 0, process.stderr

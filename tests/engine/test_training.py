@@ -109,7 +109,7 @@ def test_later_sessions_need_no_earlier_image(reference, data, tiny, tmp_path):
     assert_same_weights(tmp_path / "run", reference)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=pytest.mark.slow)])
 def test_any_state_of_the_cache_gives_one_result(data, tiny, tmp_path, cache_folder, precision):
     views, results = [], []
     for name, budget in (("none", 0), ("part", 5e-5), ("rest", 1), ("warm", 1)):

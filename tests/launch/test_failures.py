@@ -30,6 +30,7 @@ def test_a_bad_shard_on_one_node(reference, data, tiny, tmp_path):
     assert_same_weights(tmp_path / "run-0", reference, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_beside_others(data, tiny, tmp_path):
     kill = {"signal": {"number": signal.SIGKILL, "count": 3, "rank": 1}}
     output = launch("two_cpus", data, tmp_path / "run", tiny, probe=kill, status=1)

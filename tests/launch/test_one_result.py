@@ -24,7 +24,7 @@ LAUNCHES = {
     "zero3 --num_processes 2 --offload_optimizer_device cpu": "2 x .*ZeRO-3 with offload",
     "zero3 --num_processes 1": "1 x .*ZeRO-3",
 }
-QUICK = [("two_cpus", 2), ("zero2 --num_processes 2", 0)]
+QUICK = [("two_cpus", 2)]
 
 
 @pytest.mark.parametrize(

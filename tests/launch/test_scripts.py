@@ -21,6 +21,7 @@ def test_base_then_incremental(reference, data, tiny, tmp_path):
     assert_same_weights(tmp_path / "run", reference, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_launchers_single_thread_is_undone_unless_chosen(tmp_path, monkeypatch):
     script = tmp_path / "threads.py"
     script.write_text("import os, ncenet.launcher as l; l.restore_threads(); print(os.environ['OMP_NUM_THREADS'])")

@@ -124,7 +124,7 @@ def test_the_resnets_first_stage_is_frozen_after_the_base_session(resnet):
     assert torch.equal(weights["1/novel.0.weight"], weights["2/novel.0.weight"])
 
 
-@pytest.mark.parametrize("name", ["frost", "happy", "kmeans", "resnet"])
+@pytest.mark.parametrize("name", ["frost", "happy", pytest.param("kmeans", marks=slow), "resnet"])
 def test_a_resumed_run_has_identical_weights(swept, resnet, pairs, tiny, tmp_path, monkeypatch, name):
     recipe, settings, calm = "default", tiny | {"method": name, "cache.views": 0}, swept.get(name, resnet)
     if name == "resnet":
