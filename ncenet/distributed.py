@@ -14,6 +14,7 @@ import torch.distributed.nn  # Imported any later, its default arguments would k
 from torch import Tensor
 
 from ncenet.errors import NcenetError
+from ncenet.transfers import upload
 
 Result = TypeVar("Result")
 
@@ -94,7 +95,7 @@ class _Gather(torch.autograd.Function):
         if len(gathered) == rows.total:
             return gathered
         real = np.flatnonzero(np.arange(most) < np.array(rows.counts)[:, None])
-        return gathered[torch.from_numpy(real).to(own.device, non_blocking=True)]
+        return gathered[upload(real, own.device)]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

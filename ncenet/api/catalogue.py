@@ -31,7 +31,7 @@ def fit(
 
     config, shelf = load_config(recipe, overrides), _shelf(run)
     config = continued(shelf.run, config)
-    with collect_labelled(labelled) as images:
+    with collect_labelled(labelled, config.backbone.short_side) as images:
         once(lambda: shelf.run.continued(config, images.checksum))
 
         from ncenet.engine import own_images
@@ -61,7 +61,7 @@ def discover(
     if new is not None and new < 0:
         raise NcenetError(f"The number of new categories cannot be {new}.")
     table = _table(out)
-    with _unlabelled(images) as batch:
+    with _unlabelled(images, config) as batch:
         from ncenet.engine import own_images
 
         return own_images.discover(config, shelf, batch, new, str(user_path(images).resolve()), table)
@@ -74,7 +74,7 @@ def predict(
     """Name each image, and write the answers to the CSV file `out`. The run is not changed."""
     shelf = _shelf(run)
     config, table = _config(shelf, overrides), _table(out)
-    with _unlabelled(images) as found:
+    with _unlabelled(images, config) as found:
         from ncenet.engine import own_images
 
         predictions = own_images.predict(config, shelf, found)
@@ -93,7 +93,7 @@ def export(
     shelf, target = _shelf(run), user_path(out)
     config = _config(shelf, overrides)
     once(lambda: folders.check_free(target))
-    with _unlabelled(images) as found:
+    with _unlabelled(images, config) as found:
         from ncenet.engine import own_images
 
         predictions = own_images.predict(config, shelf, found)
@@ -173,9 +173,9 @@ def _table(out: str | Path | None) -> Path | None:
 
 
 @contextmanager
-def _unlabelled(images: str | Path) -> Iterator["Collection"]:
+def _unlabelled(images: str | Path, config: "Config") -> Iterator["Collection"]:
     from ncenet.data.collection import collect
     from ncenet.data.sources import read_unlabelled
 
-    with collect(read_unlabelled(images), images) as found:
+    with collect(read_unlabelled(images), images, config.backbone.short_side) as found:
         yield found

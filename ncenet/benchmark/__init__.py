@@ -1,1 +1,1 @@
-"""Timing the product beside a literal implementation of the paper."""
+"""Timing all that users wait for, beside what they would otherwise run. It needs no data and no network."""

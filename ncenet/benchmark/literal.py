@@ -1,17 +1,13 @@
-"""NCENet as its paper reads: two whole timm models, full-width features, and per-image Pillow transforms.
+"""NCENet as its paper reads: two whole timm models and full-width features.
 
 It shares no mathematics with the rest of the package. The benchmark times it, and the tests hold the product to it.
 """
 
-import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision import transforms
 
 from ncenet.config import Config
 
@@ -56,35 +52,3 @@ def incremental_loss(student: nn.Module, teacher: nn.Module, images: Tensor, con
         logits = z[view] @ z_old[view].T / config.bckd.temperature
         bckd = bckd + (F.cross_entropy(logits, same) + F.cross_entropy(logits.T, same)) / 4
     return config.ncrl.weight * ncrl + (1 - config.ncrl.weight) * bckd
-
-
-def literal_step(
-    vit: Any, config: Config, device: torch.device, dtype: torch.dtype
-) -> Callable[[list[Image.Image]], None]:
-    """A function that trains on one batch of images, under autocast unless `dtype` is float32."""
-    student = LiteralModel(vit, config).to(device)
-    teacher = copy.deepcopy(student).requires_grad_(False)
-    trained = [parameter for parameter in student.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.SGD(trained, config.incremental.lr, **config.optimizer.model_dump())
-    scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
-    size = config.backbone.image_size
-    transform = transforms.Compose(
-        [
-            transforms.Resize(round(size / config.backbone.crop), transforms.InterpolationMode.BICUBIC),
-            transforms.RandomCrop(size),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-            transforms.Normalize(vit.pretrained_cfg["mean"], vit.pretrained_cfg["std"]),
-        ]
-    )
-
-    def step(batch: list[Image.Image]) -> None:
-        images = torch.stack([transform(image) for image in batch * 2]).to(device)
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            loss = incremental_loss(student, teacher, images, config)
-        optimizer.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-
-    return step

@@ -2,17 +2,15 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from itertools import accumulate
-from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ncenet.benchmark.images import random_images
-from ncenet.config import Config
+from ncenet import distributed
+from ncenet.benchmark.images import random_images, scratch
+from ncenet.benchmark.plan import Plan, Section, model_name, with_epochs, with_views
 from ncenet.engine.context import open_context
 from ncenet.engine.loop import train_session
 from ncenet.engine.run_folder import RunFolder
@@ -20,31 +18,26 @@ from ncenet.engine.runtime import start_runtime
 from ncenet.models.trunk import pass_size
 
 
-class Peak(NamedTuple):
-    config: Config
-    hardware: str
-    bytes: int
-
-
-def measure_memory(config: Config) -> Peak:
+def measure_memory(plan: Plan) -> Section:
     """With random weights and images. One step of each kind is enough: momentum exists before the first."""
+    config = with_views(with_epochs(plan.config("paper"), 1, 1), 0).model_copy(update={"checkpoint_seconds": 0})
     runtime = start_runtime(config.precision)
-    stages = {name: getattr(config, name).model_copy(update={"epochs": 1}) for name in ("base", "incremental")}
-    config = config.model_copy(update={"precision": runtime.precision, "checkpoint_seconds": 0, **stages})
 
     def train() -> None:
         with (
-            tempfile.TemporaryDirectory() as folder,
+            scratch() as folder,
             random_images(config.batch_size, labelled=True) as labelled,
             random_images(config.batch_size) as unlabelled,
             open_context(config, pretrained=False) as context,
         ):
             # The question is what a card needs, and a CPU's own trunk passes are much smaller than a card's.
             context.feed.pass_size = pass_size(context.backbone.token_shape, torch.device("cuda"))
-            train_session(context, RunFolder(Path(folder)), 0, labelled, labelled, 2)
-            train_session(context, RunFolder(Path(folder)), 1, unlabelled, None, 2)
+            train_session(context, RunFolder(folder), 0, labelled, labelled, 2)
+            train_session(context, RunFolder(folder), 1, unlabelled, None, 2)
 
-    return Peak(config, runtime.hardware, peak_bytes(train, runtime.device))
+    (peak,) = distributed.largest(peak_bytes(train, runtime.device))
+    title = f"Memory: {model_name(config)}, batch {config.batch_size}, {runtime.precision}, no cache"
+    return Section(title, {"training": {"Peak tensor GB": peak / 1e9}})
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
@@ -56,8 +49,8 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would report each start, and that it has no GPU.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as profiler:
         work()
-    with tempfile.TemporaryDirectory() as folder:
-        profiler.export_chrome_trace(f"{folder}/trace.json")
-        events = json.loads(Path(folder, "trace.json").read_bytes())["traceEvents"]
+    with scratch() as folder:
+        profiler.export_chrome_trace(str(folder / "trace.json"))
+        events = json.loads((folder / "trace.json").read_bytes())["traceEvents"]
     changes = sorted((event["ts"], event["args"]["Bytes"]) for event in events if event["name"] == "[memory]")
     return max(accumulate(size for _, size in changes))

@@ -1,82 +1,82 @@
-"""The incremental step, from image bytes to updated weights, timed in both implementations."""
+"""The incremental step with fresh augmentations, from image bytes to updated weights."""
 
-import io
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import closing
 
+import numpy as np
 import torch
-from PIL import Image
+from torch._dynamo.exc import BackendCompilerFailed
 
+from ncenet import distributed
+from ncenet.benchmark.baselines import Baseline
 from ncenet.benchmark.images import random_images
-from ncenet.benchmark.literal import literal_step
+from ncenet.benchmark.plan import Plan, Section, model_name, with_epochs, with_views
+from ncenet.benchmark.timing import seconds_each
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.engine.context import open_context
 from ncenet.engine.learner import Learner
-from ncenet.engine.runtime import DTYPES, Runtime, start_runtime
-from ncenet.errors import NcenetError
-from ncenet.models.backbone import create_vit
-from ncenet.progress import bar
+from ncenet.engine.runtime import Runtime, start_runtime
+from ncenet.errors import NcenetError, brief
+from ncenet.progress import note
 
-WARM_UP_IMAGES = 8  # On a CPU, where a whole step takes minutes.
-Step = Callable[[], object]
-
-
-class Timing(NamedTuple):
-    steps: int
-    seconds: float  # For one.
+WARM_UP_IMAGES = 8  # For each rank on a CPU, where a whole step takes minutes.
+GPU_WARM_UP_STEPS = 20  # They also use up what a DataLoader has made ahead.
 
 
-class Comparison(NamedTuple):
-    config: Config
-    hardware: str
-    timings: dict[tuple[str, str], Timing]  # By implementation and precision.
-
-
-def compare_steps(config: Config, seconds: float) -> Comparison:
-    """Time both, with random weights and CIFAR-sized images, in float32 and in the configured precision."""
-    if config.method != "ncenet":
-        raise NcenetError(f"Only NCENet has a literal implementation to time against, not {config.method}.")
-    runtime = start_runtime(config.precision)
-    few = max(WARM_UP_IMAGES, config.ncrl.neighbours) if runtime.device.type == "cpu" else config.batch_size
-    builders = {"literal": _literal, "ncenet": _ours}
-    cases = [(name, precision) for precision in dict.fromkeys(["fp32", runtime.precision]) for name in builders]
-    timings = {}
-    with random_images(min(few, config.batch_size)) as warm_up, random_images(config.batch_size) as images:
-        for name, precision in bar("Timing", "cases", cases):
+def measure_step(plan: Plan) -> Section:
+    config = with_views(with_epochs(plan.ncenet_config("paper"), 1, 1), 0)
+    runtime, ranks = start_runtime(config.precision), distributed.world_size()
+    if plan.baselines and config.batch_size < ranks * config.ncrl.neighbours:
+        raise NcenetError(f"The baselines need ncrl.neighbours={config.ncrl.neighbours} images on each rank.")
+    seconds, remarks = {}, []
+    with random_images(config.batch_size) as images:
+        few = images[np.arange(len(images))[: ranks * max(WARM_UP_IMAGES, config.ncrl.neighbours)]]
+        for name, precision in (("literal", "fp32"), ("tuned", runtime.precision)) if plan.baselines else ():
+            note(f"Timing the {name} step.")
+            try:
+                taken = _baseline(plan, config, runtime, name == "tuned", few, images)
+                seconds[f"{name}, {precision}"] = plan.baseline_steps[name] = taken
+            except (BackendCompilerFailed, torch.OutOfMemoryError) as error:
+                if ranks > 1:  # The others may not have failed.
+                    raise NcenetError(f"The {name} step failed: {brief(error)} Use --no-baselines.") from error
+                remarks.append(f"The {name} step could not run here: {brief(error)}")
+            torch.compiler.reset()
+        for precision in dict.fromkeys(["fp32"] * plan.baselines + [runtime.precision]):
             case = config.model_copy(update={"precision": precision})
-            with builders[name](case, runtime) as step_on:
-                step_on(warm_up)()
-                timings[name, precision] = _time(step_on(images), seconds, runtime.device)
-    return Comparison(config, runtime.hardware, timings)
+            seconds[f"ncenet, {precision}"] = _ours(plan, case, few, images)
+    rows = {
+        case: {"Seconds": taken, "Images/s": config.batch_size / taken} | against(plan, 1, taken)
+        for case, taken in seconds.items()
+    }
+    head = config.head.width or config.head.bottleneck
+    return Section(f"Step: {model_name(config)}, batch {config.batch_size}, head width {head}, no cache", rows, remarks)
 
 
-@contextmanager
-def _literal(config: Config, runtime: Runtime) -> Iterator[Callable[[ImageSet], Step]]:
-    step = literal_step(create_vit(config.backbone, pretrained=False), config, runtime.device, DTYPES[config.precision])
-    yield lambda images: lambda: step([Image.open(io.BytesIO(images.read(index))) for index in range(len(images))])
+def against(plan: Plan, steps: int, seconds: float) -> dict[str, float]:
+    """The speed-up over as many steps of each baseline that has been timed."""
+    return {f"x {name}": steps * taken / seconds for name, taken in plan.baseline_steps.items()}
 
 
-@contextmanager
-def _ours(config: Config, runtime: Runtime) -> Iterator[Callable[[ImageSet], Step]]:
+def _baseline(plan: Plan, config: Config, runtime: Runtime, tuned: bool, few: ImageSet, images: ImageSet) -> float:
+    stepper = Baseline(config, runtime, tuned).stepper
+    return _time(plan, runtime.device, None if tuned else stepper(few), stepper(images))
+
+
+def _ours(plan: Plan, config: Config, few: ImageSet, images: ImageSet) -> float:
     with open_context(config, pretrained=False) as context:
 
-        def step_on(images: ImageSet) -> Step:
-            learner = Learner(context, context.method([0, 0], context.method([0])), images)
-            return lambda: learner.step(0)
+        def learner(images: ImageSet) -> Learner:
+            return Learner(context, context.method([0, 0], context.method([0])), images)
 
-        yield step_on
+        with closing(learner(few)) as first:
+            first.step(0)
+        with closing(learner(images)) as timed:
+            return _time(plan, context.runtime.device, None if config.compile else lambda: None, lambda: timed.step(0))
 
 
-def _time(step: Step, seconds: float, device: torch.device) -> Timing:
-    def now() -> float:
-        torch.get_device_module(device).synchronize()
-        return time.perf_counter()
-
-    started, steps = now(), 0
-    while not steps or now() - started < seconds:
-        step()
-        steps += 1
-    return Timing(steps, (now() - started) / steps)
+def _time(plan: Plan, device: torch.device, quick: Callable[[], object] | None, step: Callable[[], object]) -> float:
+    """A CPU warms up with `quick`, if there is one: compiled code needs the very shapes that are timed."""
+    for warm_up in [quick or step] if device.type == "cpu" else [step] * GPU_WARM_UP_STEPS:
+        warm_up()
+    return seconds_each(step, plan.seconds, device)

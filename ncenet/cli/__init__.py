@@ -1,5 +1,7 @@
 """The `ncenet` command."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -24,6 +26,9 @@ app.add_typer(comparisons.app)
 
 def main(*command: str) -> None:
     """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
+    # Full collections go through all that torch and timm define, which costs a second on the way in and out.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     launcher.restore_threads()
     launcher.end_with_launcher()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.

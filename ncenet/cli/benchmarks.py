@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ncenet import api, launcher
+from ncenet import api
 from ncenet.cli.options import Recipe, Settings, parse_settings
 from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
@@ -78,24 +78,30 @@ def demo(
 @app.command()
 def benchmark(
     settings: Settings = None,
-    recipe: Recipe = "paper",
-    seconds: Annotated[float, Option(min=0, help="Repeat each step until this much time has passed.")] = 10,
-    memory: Annotated[bool, Option("--memory", help="Measure training's peak tensor memory instead.")] = False,
+    only: Annotated[
+        str | None,
+        Option(
+            metavar="PART,...",
+            help="step, trunk, session, memory, prepare, discover, predict, photos, kmeans, startup.",
+        ),
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="By default small for discover and predict, and otherwise paper.")
+    ] = None,
+    scale: Annotated[float, Option(help="Multiplies the number of images, from 0.001 to 20. It leaves the batch.")] = 1,
+    seconds: Annotated[float, Option(help="Repeat each step until this much time has passed.")] = 10,
+    baselines: Annotated[bool, Option(help="Time the literal and the tuned step too.")] = True,
+    memory: Annotated[bool, Option("--memory", help="Short for --only memory.")] = False,
 ) -> None:
-    """Time the incremental step beside a literal implementation. Needs no data and no network."""
-    from ncenet.config import load_config
+    """Time training and each command, beside baselines. Needs no data and no network."""
+    from ncenet.benchmark.plan import Plan, choose_parts
 
-    config = load_config(recipe, parse_settings(settings) | {"cache.views": 0, "incremental.epochs": 1})
-    if launcher.processes() > 1:
-        raise NcenetError("The benchmark runs in one process.")
-
-    from ncenet.benchmark.memory import measure_memory
-    from ncenet.benchmark.step import compare_steps
-
-    if memory:
-        tables.show_memory(measure_memory(config))
-    else:
-        tables.show_benchmark(compare_steps(config, seconds))
+    parts = choose_parts(",".join(filter(None, [only, "memory" * memory])) or None)
+    plan = Plan(recipe, parse_settings(settings), seconds, scale, baselines)
+    with job():
+        tables.show(plan.machine())
+        for section in plan.run(parts):
+            tables.show_benchmark(section)
 
 
 @app.command()

@@ -44,6 +44,11 @@ class Backbone(Section):
     augmentation: Annotated[Literal["crop", "shift", "zoom"], AnyCase] = "crop"
     trained_blocks: Count
 
+    @property
+    def short_side(self) -> int:
+        """What images are resized to before they are cropped."""
+        return round(self.image_size / self.crop)
+
     @field_validator("weights")
     @classmethod
     def _locate(cls, weights: str | None) -> str | None:
@@ -102,6 +107,7 @@ class Frost(Section):
 class Cache(Section):
     views: Annotated[int, Field(ge=0, le=1000)]
     budget_gb: NotNegative
+    resident_gb: Annotated[NotNegative | None, Nullable] = None
 
     @field_validator("views")
     @classmethod
@@ -128,6 +134,7 @@ class Config(Section):
     precision: Annotated[Precision, AnyCase]
     batch_size: Annotated[int, Field(ge=2)]
     chunk_size: Count = 0
+    compile: bool = False
     checkpoint_seconds: NotNegative
     backbone: Backbone
     head: Head

@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
 from ncenet.data.views import CENTRE, Views
+from ncenet.transfers import upload
 
 # Part of the token cache's key. Raise it with any change to the pixels that images.decode, views or this module give.
 VERSION = 1
@@ -41,21 +42,21 @@ class Augmenter:
         for position, image in enumerate(images):
             by_shape[image.shape].append(position)
         crops = torch.empty((len(images), 3, self.size, self.size), dtype=torch.uint8, device=device)
-        for positions in by_shape.values():
-            batch = torch.from_numpy(np.stack([images[position] for position in positions])).to(device)
-            crops[positions] = self._crop(batch.permute(0, 3, 1, 2), views[np.array(positions)])
-        mean, std = torch.tensor([self.mean, self.std], device=device)[:, :, None, None] * 255
+        for positions in map(np.array, by_shape.values()):
+            batch = upload(np.stack([images[position] for position in positions]), device)
+            crops.index_copy_(0, upload(positions, device), self._crop(batch.permute(0, 3, 1, 2), views[positions]))
+        mean, std = upload(np.array([self.mean, self.std], np.float32), device)[:, :, None, None] * 255
         return crops.float().sub_(mean).div_(std)
 
     def _crop(self, batch: Tensor, views: Views) -> Tensor:
         # Flipping first is the same distribution, on fewer pixels.
-        flips = torch.from_numpy(views.flips).to(batch.device)
+        flips = upload(views.flips, batch.device)
         batch = torch.where(flips[:, None, None, None], batch.flip(3), batch)
         batch = resize(batch, [self.short_side], InterpolationMode.BICUBIC, antialias=True)
         if self.kind == "shift":
             batch = F.pad(batch, [self.size // SHIFTS] * 4, "reflect")
         windows = batch.unfold(2, self.size, 1).unfold(3, self.size, 1)  # [n, 3, tops, lefts, size, size]
-        top, left = torch.from_numpy((views.places[:, :2] * windows.shape[2:4]).astype(np.int64)).to(batch.device).T
+        top, left = upload((views.places[:, :2] * windows.shape[2:4]).astype(np.int64), batch.device).T
         crops = windows[torch.arange(len(batch), device=batch.device), :, top, left]
         return _zoom(crops, views) if self.kind == "zoom" else crops
 
@@ -67,6 +68,6 @@ def _zoom(squares: Tensor, views: Views) -> Tensor:
     ratio = np.minimum(4 / 3, 1 / area) ** (2 * shape - 1)
     width, height, zero = np.sqrt(area * ratio), np.sqrt(area / ratio), np.zeros(len(area))
     boxes = np.array([[width, zero, (1 - width) * (2 * across - 1)], [zero, height, (1 - height) * (2 * down - 1)]])
-    theta = torch.from_numpy(boxes).permute(2, 0, 1).to(squares.device, torch.float32)
+    theta = upload(boxes.astype(np.float32), squares.device).permute(2, 0, 1)
     grid = F.affine_grid(theta, list(squares.shape), align_corners=False)
     return F.grid_sample(squares.float(), grid, padding_mode="border", align_corners=False).round().byte()

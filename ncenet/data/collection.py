@@ -9,6 +9,7 @@ from typing import IO, Self
 
 import numpy as np
 
+from ncenet.data.decoded import Decoded
 from ncenet.data.images import DIGEST_BYTES, digest
 from ncenet.data.screening import screen
 from ncenet.data.shards import ImageSet
@@ -27,11 +28,12 @@ class Collection(ImageSet):
 
     KIND, REPAIR = "file", "It changed while in use. Repeat the command."
 
-    def __init__(self, samples: Iterable[Sample], spool: IO[bytes]) -> None:
+    def __init__(self, samples: Iterable[Sample], spool: IO[bytes], decoded: Decoded) -> None:
         self.origins: list[str] = []
         self.skipped: dict[str, str] = {}
         self._places, labels, digests = [], [], []
-        for sample, content, _ in screen(samples, self.skipped):
+        self._decoded = decoded
+        for sample, (content, _, pixels) in screen(samples, self.skipped, decoded.short_side):
             path, offset = sample.place or (Path(spool.name), spool.tell())
             if not sample.place:
                 with writing(path):
@@ -41,6 +43,8 @@ class Collection(ImageSet):
             self.origins.append(sample.origin)
             labels.append(sample.label)
             digests.append(digest(content))
+            if pixels is not None:
+                decoded.keep(digests[-1], pixels)
         self.digests = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, DIGEST_BYTES)
         numbers = {label: number for number, label in enumerate(sorted(set(labels))) if label[1]}
         self.classes = [printable(name) for _, name in numbers]
@@ -53,6 +57,10 @@ class Collection(ImageSet):
 
     def origin(self, index: int) -> str:
         return self.origins[index]
+
+    def pixels(self, index: int, short_side: int) -> np.ndarray:
+        kept = self._decoded.find(self.digests[index].tobytes(), short_side)
+        return super().pixels(index, short_side) if kept is None else kept
 
     def file(self, index: int) -> Path | None:
         """None for an image in a shard."""
@@ -78,10 +86,13 @@ class Collection(ImageSet):
 
 
 @contextmanager
-def collect(samples: Iterable[Sample], source: str | Path) -> Iterator[Collection]:
-    """Check every image. Only those with no file to go back to, as in a compressed shard, are copied."""
-    with tempfile.NamedTemporaryFile(prefix="ncenet-") as spool:
-        found = Collection(samples, spool)
+def collect(samples: Iterable[Sample], source: str | Path, short_side: int) -> Iterator[Collection]:
+    """Check every image, for use at `short_side`.
+
+    Only those with no file to go back to, as in a compressed shard, are copied.
+    """
+    with tempfile.NamedTemporaryFile(prefix="ncenet-") as spool, tempfile.TemporaryFile(buffering=0) as pixels:
+        found = Collection(samples, spool, Decoded(pixels, short_side))
         if not len(found):
             why = next((f" ({origin}: {reason})" for origin, reason in found.skipped.items()), "")
             raise NcenetError(f"{source} has no usable image{why}.")
@@ -90,9 +101,9 @@ def collect(samples: Iterable[Sample], source: str | Path) -> Iterator[Collectio
 
 
 @contextmanager
-def collect_labelled(source: str | Path) -> Iterator[Collection]:
+def collect_labelled(source: str | Path, short_side: int) -> Iterator[Collection]:
     """The distinct training images of a source, once each class is known to have enough."""
-    with collect((sample for sample in read_source(source) if not sample.test), source) as found:
+    with collect((sample for sample in read_source(source) if not sample.test), source, short_side) as found:
         images = found.distinct()
         _list_skipped({origin: reason for origin, reason in images.skipped.items() if origin not in found.skipped})
         if images.labels is None or len(images.classes) < 2:

@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -21,12 +22,19 @@ TOO_LARGE = f"over {MAX_BYTES // 2**20} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 4
 DIGEST_BYTES = 16
+THREAD_BYTES = 8 * 1024  # A smaller file decodes faster than it is handed to a thread.
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 class BadImage(Exception):
     """A file that cannot be used as an image. The message is the reason."""
+
+
+class Checked(NamedTuple):
+    content: bytes
+    extension: str  # The true one.
+    pixels: np.ndarray | None
 
 
 def decoders() -> ThreadPoolExecutor:
@@ -39,8 +47,8 @@ def digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]
 
 
-def check(content: bytes) -> str:
-    """Decode the whole file, and return its true extension."""
+def check(content: bytes, short_side: int | None = None) -> Checked:
+    """Decode the whole file. With `short_side`, a file that is larger than its pixels also gives those of `decode`."""
     if len(content) > MAX_BYTES:
         raise BadImage(TOO_LARGE)
     try:
@@ -48,17 +56,23 @@ def check(content: bytes) -> str:
             image = _open(content)
             if image.width * image.height > MAX_PIXELS:
                 raise BadImage(f"over {MAX_PIXELS // 10**6} megapixels")
-            _upright_rgb(image, 1)
+            side = short_side if short_side and len(content) > 4 * short_side**2 else None
+            upright = _upright_rgb(image, side or 1)
+            pixels = _shrunk(upright, side) if side else None
     except UnidentifiedImageError:
         raise BadImage(f"not an image in any of {', '.join(EXTENSIONS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise BadImage(brief(error)) from error
-    return EXTENSIONS.get(image.format or "", "jpg")  # Pillow calls a JPEG with several frames MPO.
+    extension = EXTENSIONS.get(image.format or "", "jpg")  # Pillow calls a JPEG with several frames MPO.
+    return Checked(content, extension, pixels)
 
 
 def decode(content: bytes, short_side: int) -> np.ndarray:
     """uint8 [height, width, 3]. A larger image is shrunk to `short_side` here, so that little goes to the device."""
-    image = _upright_rgb(_open(content), short_side)
+    return _shrunk(_upright_rgb(_open(content), short_side), short_side)
+
+
+def _shrunk(image: Image.Image, short_side: int) -> np.ndarray:
     short = min(image.size)
     if max(image.size) > MAX_ASPECT * short:
         width, height = (min(side, MAX_ASPECT * short) for side in image.size)
@@ -89,4 +103,4 @@ def _upright_rgb(image: Image.Image, short_side: int) -> Image.Image:
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -116,7 +116,7 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
 def _gather(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[_Image]:
     found: list[_Image] = []
     skipped: dict[str, str] = {}
-    for sample, content, extension in screen(samples, skipped):
+    for sample, (content, extension, _) in screen(samples, skipped):
         place = spool.tell(), len(content)
         found.append(_Image(sample.origin, sample.label, sample.test, extension, images.digest(content), *place))
         spool.write(content)

@@ -1,39 +1,41 @@
 """Telling a source's usable images from its other files."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from ncenet.data import images
-from ncenet.data.images import BadImage
+from ncenet.data.images import BadImage, Checked
 from ncenet.data.sources import Sample
 from ncenet.errors import NcenetError, brief
 from ncenet.progress import bar
 
-THREAD_BYTES = 64 * 1024  # A smaller file decodes faster than it is handed to a thread.
 WAITING_BYTES = 32 * 2**20
 
 
-def screen(samples: Iterable[Sample], skipped: dict[str, str]) -> Iterator[tuple[Sample, bytes, str]]:
-    """Each usable sample in order, with its content and true extension. `skipped` gets the others' reasons."""
-    kept, lost = set(), {}
+def screen(
+    samples: Iterable[Sample], skipped: dict[str, str], short_side: int | None = None
+) -> Iterator[tuple[Sample, Checked]]:
+    """Each usable sample in order. `skipped` gets the others' reasons."""
+    kept, lost, check = set(), {}, partial(_check, short_side=short_side)
     with images.decoders() as threads:
         for group in _groups(bar("Reading images", "images", _readable(samples))):
-            large = sum(map(_size, group)) > THREAD_BYTES * len(group)
-            for sample, verdict in zip(group, (threads.map if large else map)(_check, group), strict=True):
+            large = sum(map(_size, group)) > images.THREAD_BYTES * len(group)
+            for sample, verdict in zip(group, (threads.map if large else map)(check, group), strict=True):
                 if isinstance(verdict, BadImage):
                     skipped[sample.origin], lost[sample.label] = str(verdict), sample.origin
                 else:
                     kept.add(sample.label)
-                    yield sample, *verdict
+                    yield sample, verdict
     if unusable := sorted(label for label in lost.keys() - kept if label[1]):
         origin = lost[unusable[0]]
         raise NcenetError(f"The class '{unusable[0][1]}' has no usable image ({origin}: {skipped[origin]}). Remove it.")
 
 
-def _check(sample: Sample) -> tuple[bytes, str] | BadImage:
+def _check(sample: Sample, short_side: int | None) -> Checked | BadImage:
     if isinstance(sample.content, OSError):
         return BadImage(brief(sample.content))
     try:
-        return sample.content, images.check(sample.content)
+        return images.check(sample.content, short_side)
     except BadImage as error:
         return error
 

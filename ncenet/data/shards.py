@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ncenet.data.images import DIGEST_BYTES, digest
+from ncenet.data.images import DIGEST_BYTES, decode, digest
 from ncenet.data.manifest import Shard, Split
 from ncenet.errors import NcenetError
 
@@ -120,6 +120,13 @@ class ImageSet:
         if digest(content) != self.digests[index].tobytes():
             raise self._fault(path, f"is damaged: the image at byte {offset} fails its checksum")
         return content
+
+    def size(self, indices: np.ndarray) -> int:
+        """In bytes."""
+        return sum(self._places[index][2] for index in indices)
+
+    def pixels(self, index: int, short_side: int) -> np.ndarray:
+        return decode(self.read(index), short_side)
 
     def _fault(self, path: Path, problem: str) -> NcenetError:
         return NcenetError(f"The {self.KIND} {path} {problem}. {self.REPAIR}")

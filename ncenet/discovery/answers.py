@@ -20,8 +20,12 @@ def rank(scores: np.ndarray, temperature: float, unknown: np.ndarray, groups: np
     groups = np.arange(scores.shape[1]) if groups is None else groups
     order = np.argsort(groups, kind="stable")
     ids, starts = np.unique(groups[order], return_index=True)
-    scores = np.maximum.reduceat(scores[:, order], starts, axis=1)
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :2]
+    scores = scores.take(order, axis=1)
+    if len(ids) < len(groups):
+        scores = np.maximum.reduceat(scores, starts, axis=1)
+    first = scores.argmax(1)
+    second = np.where(np.arange(len(ids)) == first[:, None], -np.inf, scores).argmax(1)
+    best = np.stack([first, second], axis=1)
     return Answers(
         ids[best], np.take_along_axis(softmax(scores / temperature, axis=1), best, axis=1), unknown, scores.max(1)
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from ncenet.discovery.clusters import NONE, Clusters, group_sums
+from ncenet.discovery.clusters import Clusters, group_sums, relabelled
 from ncenet.discovery.modes import Modes
 from ncenet.discovery.search import PARTNERS, Search, Thresholds
 from ncenet.discovery.spread import Spread
@@ -79,10 +79,10 @@ def _rehearse(
         pairs = [(one, other) for one, other in enumerate(alike.argmin(1)) if alike[other].argmin() == one < other]
         if not (pairs := [pair for pair in pairs if np.isfinite(alike[pair])]):
             break
-        fates = np.append(np.arange(len(clusters)), NONE)
+        fates = np.arange(len(clusters))
         for one, other in pairs:
             fates[one], splits[classes[one]] = other, max(splits[classes[one]], alike[one, other])
-        clusters = search.settle(fates[clusters.labels])
+        clusters = search.settle(relabelled(clusters.labels, fates))
     else:
         return
     values = search.novelty(clusters)

@@ -116,7 +116,9 @@ class Catalogue:
         # A known category needs no more images, so it takes only those that will not blur it.
         learnt = np.where(sure | (labels >= known), labels, NONE)
         spread = self.spread.pooled(Spread.of(features, learnt)) if learnt.max() > NONE else self.spread
-        return replace(self, modes=self.modes.grown(features, learnt, space, random), spread=spread), labels
+        return replace(
+            self, modes=self.modes.grown(features, learnt, space, random, search.points), spread=spread
+        ), labels
 
     def _assign(
         self, features: np.ndarray, search: Search, found: np.ndarray, random: np.random.Generator
@@ -134,7 +136,7 @@ class Catalogue:
             cosines = old
             if count:
                 members = np.where((labels >= known) & ~strays, labels - known, NONE)
-                new = Modes.none(features.shape[1]).grown(features, members, frozen, random)
+                new = Modes.none(features.shape[1]).grown(features, members, frozen, random, search.points)
                 cosines = np.hstack([old, new.cosines(points, space)])
                 strays[strays] = nearest(search.points[strays], new.directions(frozen))[1] < self.floor
             cosines = (1 - SMOOTHING) * cosines + SMOOTHING / near.shape[1] * sum(cosines[rows] for rows in near.T)

@@ -18,12 +18,17 @@ def group_sums(values: np.ndarray, labels: np.ndarray, groups: int) -> tuple[np.
     return members @ values, np.bincount(labels[rows], minlength=groups)
 
 
+def relabelled(labels: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """Each cluster's points get its entry of `fates`. Those in no cluster stay so."""
+    return np.append(fates, NONE)[labels]
+
+
 class Clusters:
     """Clusters of fewer than `smallest` points are dissolved, and the rest are numbered from 0."""
 
     def __init__(self, points: np.ndarray, labels: np.ndarray, smallest: int = 2) -> None:
         kept = np.bincount(labels + 1, minlength=1)[1:] >= smallest
-        self.points, self.labels = points, np.append(np.where(kept, np.cumsum(kept) - 1, NONE), NONE)[labels]
+        self.points, self.labels = points, relabelled(labels, np.where(kept, np.cumsum(kept) - 1, NONE))
         sums, self.counts = group_sums(points, self.labels, int(kept.sum()))
         # The root of the mean cosine between two members: the length of the mean of endlessly many.
         pairs = self.counts * (self.counts - 1)

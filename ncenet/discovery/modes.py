@@ -38,9 +38,19 @@ class Modes:
         parts = (points[block] @ directions.T for block in blocks(len(points), len(directions)))
         return np.concatenate([np.maximum.reduceat(part, starts, axis=1) for part in parts])
 
-    def grown(self, features: np.ndarray, labels: np.ndarray, space: Space, random: np.random.Generator) -> Self:
-        """With more images, of these categories or of further ones. A category gains modes as it gains images."""
-        points, directions = space.points(features), self.directions(space)
+    def grown(
+        self,
+        features: np.ndarray,
+        labels: np.ndarray,
+        space: Space,
+        random: np.random.Generator,
+        points: np.ndarray | None = None,
+    ) -> Self:
+        """With more images, of these categories or of further ones. A category gains modes as it gains images.
+
+        `points` are the features in `space`, if those are at hand.
+        """
+        points, directions = space.points(features) if points is None else points, self.directions(space)
         parts = []
         for category in range(max(self.categories, labels.max(initial=NONE) + 1)):
             old, rows = self.owners == category, np.flatnonzero(labels == category)

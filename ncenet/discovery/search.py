@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncenet.discovery.clusters import NONE, Clusters, group_sums
+from ncenet.discovery.clusters import NONE, Clusters, group_sums, relabelled
 from ncenet.discovery.space import blocks, nearest, neighbours
 
 NEIGHBOURS = 10
@@ -52,14 +52,14 @@ class Search:
                 weakest = weakest[margins[weakest] < 1]
             if not len(weakest):
                 break
-            fates = np.append(np.arange(len(clusters)), NONE)
+            fates = np.arange(len(clusters))
             touched: set[int] = set()
             for weak in weakest:
                 partner = separations[weak].argmin() if apart[weak] < max(1, novel[weak]) else NONE
                 if not {weak, partner} & touched:
                     fates[weak] = partner
                     touched |= {weak, partner} - {NONE}
-            clusters = self.settle(fates[clusters.labels])
+            clusters = self.settle(relabelled(clusters.labels, fates))
         return self._filled(clusters.labels, count or 0)
 
     def _filled(self, labels: np.ndarray, count: int) -> np.ndarray:

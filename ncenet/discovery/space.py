@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import cholesky, lapack
 
 SHRINKAGE = 0.3
 BLOCK_VALUES = 2**24
@@ -22,14 +23,19 @@ class Space:
     """Whitens by a within-class covariance from `freedom` degrees of freedom, shrunk towards a sphere."""
 
     def __init__(self, centre: np.ndarray, covariance: np.ndarray, freedom: float) -> None:
-        variances, axes = np.linalg.eigh(covariance)
-        variances = np.maximum(variances.astype(np.float64), 1e-12)
-        squares, total = np.square(variances).sum(), variances.sum()
+        width = len(covariance)
+        squares, total = np.square(covariance).sum(dtype=np.float64), covariance.trace(dtype=np.float64)
         # The oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero, which is what a small sample needs.
-        needed = min(1, (squares + total**2) / max((freedom + 1) * (squares - total**2 / len(variances)), 1e-30))
-        best, used = (variances + share * (variances.mean() - variances) for share in (needed, max(needed, SHRINKAGE)))
-        self.centre, self.whitener = centre, (axes / np.sqrt(used)).astype(np.float32)
-        self.noise = float((best / used).sum())  # The squared distance of an unseen image from its class's mean.
+        excess = (freedom + 1) * (squares - total**2 / width)
+        needed = min(1, (squares + total**2) / excess) if excess > 0 else 1
+        used, sphere = max(needed, SHRINKAGE), max(total / width, 1e-12)
+        shrunk = ((1 - used) * covariance).astype(np.float32)
+        shrunk[np.diag_indices(width)] += used * sphere
+        # Whiteners differ only by a rotation, and Cholesky's is several times quicker than the principal axes.
+        self.centre, self.whitener = centre, lapack.strtri(cholesky(shrunk, overwrite_a=True))[0]
+        # The squared distance of an unseen image from its class's mean: the trace of the best estimate, whitened.
+        kept = (1 - needed) / (1 - used) if used > needed else 1
+        self.noise = float(kept * width + (1 - kept) * sphere * np.square(self.whitener).sum(dtype=np.float64))
 
     def points(self, features: np.ndarray) -> np.ndarray:
         return unit(self._whiten(features))

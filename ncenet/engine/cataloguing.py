@@ -1,19 +1,26 @@
 """Putting a session's images in categories, once its model is trained. Benchmarks and users' own images come here."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ncenet import distributed
 from ncenet.data.shards import ImageSet
+from ncenet.discovery.answers import Answers
 from ncenet.discovery.catalogue import Catalogue
 from ncenet.discovery.clusters import NONE, group_sums
 from ncenet.engine import gallery
 from ncenet.engine.context import Context
 from ncenet.engine.history import History, Session
-from ncenet.engine.naming import Head
+from ncenet.engine.naming import Head, Namer
 from ncenet.engine.shelf import CATALOGUE, CENTRES, GALLERY, IMAGES, Shelf
 from ncenet.outputs import printable
+
+
+class Catalogued(NamedTuple):
+    session: Session
+    answers: Answers  # For each of its images alone, as `predict` would now give them.
 
 
 def catalogue_base(
@@ -27,17 +34,17 @@ def catalogue_base(
 
     def work() -> Session:
         random, smallest = np.random.default_rng([config.seed, 0]), config.discovery.min_images
-        namer: Catalogue | Head = Head(method)
+        namer: Namer = Head(method)
         if not method.has_head():
             namer = Catalogue.fit(features, labels, held, context.frozen_width, smallest, random)
-        return _write(shelf, 0, namer, images, features, labels, list(names), source)
+        return _write(context, shelf, None, namer, images, features, labels, names, source).session
 
     return distributed.on_first_rank(work)
 
 
 def catalogue_batch(
     context: Context, shelf: Shelf, history: History, images: ImageSet, count: int | None, source: str
-) -> Session:
+) -> Catalogued:
     """Write the files of the session after `history`, with `count` new categories or as many as it finds."""
     config, session = context.config, len(history.sessions)
     method = context.load(shelf.run, session)
@@ -45,36 +52,43 @@ def catalogue_batch(
     models = [context.load(shelf.run, session - 1), method] if drifted else [method]
     *before, after = context.describe(images, f"Session {session}: cataloguing", *models)
 
-    def work() -> Session:
-        namer: Catalogue | Head = Head(method)
-        if method.has_head():
-            labels = namer.answer(after).categories[:, 0]
-        else:
+    def work() -> Catalogued:
+        namer: Namer = Head(method)
+        labels = None
+        if not method.has_head():
             known, random = shelf.catalogue(session - 1), np.random.default_rng([config.seed, session])
             known = known.followed(before[0], after) if drifted else known
             namer, labels = known.extended(after, count, config.discovery.min_images, random)
         names = history.fresh_names(len(namer) - history.ids)
-        return _write(shelf, session, namer, images, after, labels, names, source)
+        return _write(context, shelf, history, namer, images, after, labels, names, source)
 
     return distributed.on_first_rank(work)
 
 
 def _write(
+    context: Context,
     shelf: Shelf,
-    session: int,
-    namer: Catalogue | Head,
+    history: History | None,
+    namer: Namer,
     images: ImageSet,
     features: np.ndarray,
-    labels: np.ndarray,
-    names: list[str],
+    labels: np.ndarray | None,
+    names: Sequence[str],
     source: str,
-) -> Session:
+) -> Catalogued:
+    """Without `labels`, each image goes where it is answered."""
+    session, answers = len(history.sessions) if history else 0, namer.answer(features)
+    labels = answers.categories[:, 0] if labels is None else labels
     if isinstance(namer, Head):
         sums, _ = group_sums(features[:, -namer.method.width :], labels, len(namer))
         shelf.write_arrays(session, CENTRES, {"sums": sums})
     else:
         shelf.write_arrays(session, CATALOGUE, namer.arrays())
     shelf.write_arrays(session, IMAGES, {"digests": images.digests, "categories": labels.astype(np.int32)})
-    shelf.write_json(session, GALLERY, gallery.pick(images, labels, namer.answer(features), len(namer) - len(names)))
+    side = context.config.backbone.short_side
+    shelf.write_json(session, GALLERY, gallery.pick(images, labels, answers, len(namer) - len(names), side))
     counts = {id_: count for id_, count in enumerate(np.bincount(labels[labels != NONE]).tolist()) if count}
-    return Session(source=printable(source), names=names, counts=counts, strays=int((labels == NONE).sum()))
+    step = Session(source=printable(source), names=list(names), counts=counts, strays=int((labels == NONE).sum()))
+    if history and (groups := history.then(step).groups()) != list(range(len(namer))):
+        answers = namer.answer(features, np.array(groups))
+    return Catalogued(step, answers)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from ncenet import distributed
 from ncenet.config import Config
 from ncenet.config.schema import RESNET
+from ncenet.data.cache import GB
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import centre_views
 from ncenet.engine import checkpoints, termination
@@ -33,6 +34,7 @@ ENCODE_VIEWS = 256
 # What a chunk may take when chunk_size is 0. Neither depends on what is free, so a resumed run rounds the same way.
 CPU_CHUNK_BYTES = 2 * 10**9
 GPU_CHUNK_SHARE = 0.4
+RESIDENT_SHARE = 0.75  # Of what a GPU has free beyond that.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ class Context:
             budget = GPU_CHUNK_SHARE * torch.cuda.get_device_properties(device).total_memory
         view = 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
         return 2 * (self.config.chunk_size or max(1, int(budget // (2 * view))))
+
+    def resident_bytes(self) -> float:
+        """How much of the token cache a session may keep on the device. A CPU has the system's file cache for that."""
+        asked, device = self.config.cache.resident_gb, self.runtime.device
+        if asked is not None or device.type != "cuda":
+            return (asked or 0) * GB
+        torch.cuda.empty_cache()  # The last session's tokens would count as used.
+        free, total = torch.cuda.mem_get_info(device)
+        return RESIDENT_SHARE * max(0, free - GPU_CHUNK_SHARE * total)
 
     def method(self, classes: Sequence[int], previous: Method | None = None) -> Method:
         """The method on the device, for the last session of `classes`. What `previous` does not give it is seeded."""
@@ -105,11 +116,12 @@ class Context:
             for start in range(0, max(rows.counts), size):
                 termination.check()
                 if len(part := views[start : start + size]):
-                    tokens = self.feed.tokens(images, part)
+                    tokens = self.feed.request(images, part)
                     with self.runtime.autocast():
                         for position, encoder in enumerate(encoders):
                             features[start : start + size, position] = encoder(tokens)
                     progress.update(len(part))
+        self.feed.land()
         features = rows.gather(features)
         if not features.isfinite().all():
             raise NcenetError(f"{label}: the features are not finite. Start a new run with a lower learning rate.")

@@ -1,6 +1,9 @@
 """Tokens for any view of any image: from the cache if it has them, and from the trunk if not."""
 
+import math
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,16 +13,18 @@ from torch.nn import functional as F
 from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data.cache import GB, Key, TokenStore, cache_root
-from ncenet.data.images import decode, decoders
+from ncenet.data.images import THREAD_BYTES, decoders
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import Views, fixed_views, identities
 from ncenet.distributed import Rows
 from ncenet.engine import termination
+from ncenet.engine.resident import Resident
 from ncenet.engine.runtime import DTYPES, Runtime
 from ncenet.errors import NcenetError
 from ncenet.models.backbone import Backbone
 from ncenet.models.trunk import pass_size
 from ncenet.progress import bar
+from ncenet.transfers import download, upload
 
 FILL_ROUND_SECONDS = 10
 
@@ -30,7 +35,7 @@ class TokenFeed:
         self.pass_size = pass_size(backbone.token_shape, runtime.device)
         self._nodes = distributed.ranks_by_node()
         self._decoders = decoders()
-        backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision])
+        backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision], config.compile)
         about = {
             "backbone": config.backbone.name,
             "trunk": backbone.trunk_checksum,
@@ -40,46 +45,85 @@ class TokenFeed:
             "preprocessing": backbone.augmenter.about,
         }
         budget = config.cache.budget_gb * GB
-        self._store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
+        self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
+        self._resident: Resident | None = None
+        self._in_flight: tuple[list[Key], Callable[[], list[np.ndarray]]] | None = None
 
     def close(self) -> None:
         self._decoders.shutdown()
-        if self._store:
-            self._store.close()
+        if self.store:
+            self.store.close()
 
     def stop_caching(self) -> None:
         """For views that are used once. What the cache already has is still read."""
-        if self._store:
-            self._store.growing = False
+        if self.store:
+            self.store.growing = False
 
     def divide(self, images: ImageSet, indices: np.ndarray) -> tuple[np.ndarray, Rows]:
         """An order for `indices`, and each rank's part of it.
 
         With the cache on, an image always goes to the same node, so that nodes need not share their caches.
         """
-        if self._store is None:
+        if self.store is None:
             return np.arange(len(indices)), Rows.even(len(indices))
         return Rows.by_node(identities(images.digests, indices), self._nodes)
 
+    @contextmanager
+    def holding(self, images: ImageSet, budget: float) -> Iterator[None]:
+        """In here, up to `budget` bytes of the images' training views stay on the device once they have been read."""
+        shape = self._backbone.token_shape
+        capacity = min(len(images) * self._views, int(budget // (2 * math.prod(shape))))
+        self._resident = Resident(capacity, shape, self._device) if capacity else None
+        try:
+            yield
+        finally:
+            self._resident = None
+
     def tokens(self, images: ImageSet, views: Views) -> Tensor:
         """[len(views), tokens, width] on the device. With the cache on they are float16, whether kept or not."""
-        if self._store is None:
+        if self._resident:
+            tokens = self._resident.fetch(cache_keys(images, views), lambda absent: self.request(images, views[absent]))
+        else:
+            tokens = self.request(images, views)
+        self.land()
+        return tokens
+
+    def request(self, images: ImageSet, views: Views) -> Tensor:
+        """`tokens` for one pass over a set, which must end with `land`.
+
+        New tokens are checked and cached one request late, so the host decodes and writes while the trunk runs.
+        """
+        if self.store is None:
             return self._compute(images, views)
         shape = len(views), *self._backbone.token_shape
         tokens = torch.empty(shape, dtype=torch.float16, pin_memory=self._device.type == "cuda")
-        missing = self._store.read(_keys(images, views), tokens.numpy())
+        missing = self.store.read(cache_keys(images, views), tokens.numpy())
+        if len(missing) == len(views):
+            return self._add(self.store, images, views)
+        tokens = tokens.to(self._device, non_blocking=True)
         if len(missing):
-            tokens[missing] = self._add(self._store, images, views[missing])
-        return tokens.to(self._device, non_blocking=True)
+            tokens.index_copy_(0, upload(missing, self._device), self._add(self.store, images, views[missing]))
+        return tokens
+
+    def land(self) -> None:
+        """Check and cache the tokens that are still on their way from the device."""
+        if self._in_flight and self.store:
+            (keys, wait), self._in_flight = self._in_flight, None
+            total, rows = wait()
+            if not np.isfinite(total):
+                raise NcenetError(
+                    "The backbone's tokens are not finite in float16. Use cache.views=0 and precision=fp32."
+                )
+            self.store.write(keys, rows)
 
     def fill(self, images: ImageSet, label: str) -> None:
         """Cache this rank's share of the training views ahead of time, so that each bar's time left is true."""
-        if (store := self._store) is None:
+        if (store := self.store) is None:
             return
         order, rows = self.divide(images, np.arange(len(images)))
         share = order[rows.own]
         views = fixed_views(images.digests, share.repeat(self._views), np.tile(np.arange(self._views), len(share)))
-        views = views[store.lacks(_keys(images, views))]
+        views = views[store.lacks(cache_keys(images, views))]
         size = max(64, self.pass_size)
         # An unseeded order changes no result, and lets runs that fill one cache at once share the work.
         starts = list(np.random.default_rng().permutation(range(0, len(views), size)))
@@ -90,34 +134,36 @@ class TokenFeed:
                 while starts and store.growing and time.monotonic() < deadline:
                     start = starts.pop()
                     batch = views[start : start + size]
-                    if len(missing := batch[store.lacks(_keys(images, batch))]):
+                    if len(missing := batch[store.lacks(cache_keys(images, batch))]):
                         self._add(store, images, missing)
                     progress.update(len(batch))
+                self.land()
 
     def _add(self, store: TokenStore, images: ImageSet, views: Views) -> Tensor:
-        tokens = self._compute(images, views).half()
-        if not tokens.sum(dtype=torch.float32).isfinite():
-            raise NcenetError("The backbone's tokens are not finite in float16. Use cache.views=0 and precision=fp32.")
-        tokens = tokens.cpu()
-        store.write(_keys(images, views), tokens.numpy())
+        tokens = self._compute(images, views, torch.float16)
+        kept = slice(len(views) * store.growing)
+        wait = download(torch.stack(tokens.aminmax()).float().sum(), tokens[kept])
+        self.land()
+        self._in_flight = cache_keys(images, views[kept]), wait
         return tokens
 
-    def _compute(self, images: ImageSet, views: Views) -> Tensor:
+    def _compute(self, images: ImageSet, views: Views, dtype: torch.dtype = torch.float32) -> Tensor:
         augmenter = self._backbone.augmenter
         distinct, which = np.unique(views.indices, return_inverse=True)
-        pixels = list(self._decoders.map(lambda index: decode(images.read(index), augmenter.short_side), distinct))
-        tokens = torch.empty((len(views), *self._backbone.token_shape), device=self._device)
+        each = self._decoders.map if images.size(distinct) > THREAD_BYTES * len(distinct) else map
+        pixels = list(each(lambda index: images.pixels(index, augmenter.short_side), distinct))
+        tokens = torch.empty((len(views), *self._backbone.token_shape), dtype=dtype, device=self._device)
         for start in range(0, len(views), self.pass_size):
             termination.check_alone()
             part = slice(start, start + self.pass_size)
             batch = augmenter([pixels[index] for index in which[part]], views[part], self._device)
             count = len(batch)
-            if self._store and count < self.pass_size:
+            if self.store and count < self.pass_size:
                 # Kernels round differently at different batch sizes, and a view must not depend on what else missed.
                 batch = F.pad(batch, (0, 0, 0, 0, 0, 0, 0, self.pass_size - count))
             tokens[part] = self._backbone.trunk(batch)[:count]
         return tokens
 
 
-def _keys(images: ImageSet, views: Views) -> list[Key]:
+def cache_keys(images: ImageSet, views: Views) -> list[Key]:
     return list(zip(map(bytes, images.digests[views.indices]), views.numbers.tolist(), strict=True))

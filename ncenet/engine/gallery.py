@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from ncenet.data.images import decode, decoders
+from ncenet.data.images import decoders
 from ncenet.data.shards import ImageSet
 from ncenet.discovery.answers import Answers
 from ncenet.discovery.clusters import NONE
@@ -16,8 +16,13 @@ SIDE = 64
 TYPICAL, DOUBTFUL, STRAYS = 6, 3, 24
 
 
-def pick(images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int) -> list[dict[str, Any]]:
-    """Typical images of the categories from `first_new` on, doubtful ones of every category, and some strays."""
+def pick(
+    images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int, short_side: int
+) -> list[dict[str, Any]]:
+    """Typical images of the categories from `first_new` on, doubtful ones of every category, and some strays.
+
+    `short_side` is the backbone's, at which the images may be decoded already.
+    """
     confidence = (answers.confidences * (answers.categories == labels[:, None])).sum(1)
     chosen: list[tuple[int, str]] = [(index, "stray") for index in np.flatnonzero(labels == NONE)[:STRAYS]]
     for category in np.unique(labels[labels != NONE]):
@@ -28,7 +33,7 @@ def pick(images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int)
         doubtful = rest[np.argsort(confidence[rest], kind="stable")[:DOUBTFUL]]
         chosen += [(index, "typical") for index in typical] + [(index, "doubtful") for index in doubtful]
     with decoders() as threads:
-        pictures = threads.map(lambda choice: _thumbnail(images.read(choice[0])), chosen)
+        pictures = threads.map(lambda choice: _thumbnail(images.pixels(choice[0], max(SIDE, short_side))), chosen)
         return [
             {
                 "category": int(labels[index]),
@@ -41,7 +46,7 @@ def pick(images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int)
         ]
 
 
-def _thumbnail(content: bytes) -> str:
-    image, buffer = Image.fromarray(decode(content, SIDE)), io.BytesIO()
-    ImageOps.fit(image, (min(image.size),) * 2).save(buffer, "WEBP", quality=75, method=2)
+def _thumbnail(pixels: np.ndarray) -> str:
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    ImageOps.fit(image, (min(SIDE, *image.size),) * 2).save(buffer, "WEBP", quality=75, method=2)
     return base64.b64encode(buffer.getvalue()).decode()

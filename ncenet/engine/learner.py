@@ -17,6 +17,7 @@ from ncenet.engine.context import Context
 from ncenet.engine.objective import Batch, Chunk, Objective
 from ncenet.methods import Method, Step
 from ncenet.models.batch_norm import span_ranks
+from ncenet.transfers import upload
 
 HELD_BYTES = 10**9  # Host memory for the tokens of chunks that wait for the backward pass and that no cache has.
 
@@ -80,7 +81,7 @@ class Learner:
         order, rows = context.feed.divide(images, indices)
         indices = indices[order[rows.own]]
         views = training_views(images.digests, indices, context.config.cache.views, self._seed, session, epoch)
-        labels = None if images.labels is None else torch.from_numpy(images.labels[indices]).to(context.runtime.device)
+        labels = None if images.labels is None else upload(images.labels[indices], context.runtime.device)
         random = np.random.default_rng([self._seed, session, step, 1])
         chunks = self._chunks(views[: self.method.views * len(indices)])
         about = Step(labels, rows, epoch, random, context.runtime.autocast)

@@ -19,6 +19,7 @@ from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.tracking import Board
 from ncenet.errors import NcenetError
 from ncenet.evaluation.clustering import validation_accuracy
+from ncenet.methods import Method
 from ncenet.progress import bar, note
 
 # Reading losses and asking the other ranks about SIGTERM wait for the device, so both are done after a stride of steps.
@@ -36,6 +37,10 @@ def train_session(
     """
     previous = context.load(run, session - 1) if session else None
     method = context.method([*(previous.classes if previous else []), count or 0], previous)
+    if not method.stage.epochs:
+        with torch.no_grad():
+            method.begin(context.survey(method, images))
+        return _keep(context, run, method, images, Checkpoint())
     state = checkpoints.load_checkpoint(run.checkpoint(session))
     with closing(Learner(context, method, images, state)) as learner:
         state.tensors = {group: part for group, part in state.tensors.items() if group == "best"}
@@ -46,22 +51,27 @@ def train_session(
 
         with termination.noted():
             try:
-                _train(context, run, session, learner, state, validation)
+                with context.feed.holding(images, context.resident_bytes()):
+                    _train(context, run, session, learner, state, validation)
                 kept = context.method(method.classes, previous)  # A back end may have split the learner's weights.
                 kept.load_state(state.tensors.get("best") or learner.state())
-                with torch.no_grad():
-                    kept.finish(context.survey(kept, images))
+                _keep(context, run, kept, images, state)
             except termination.Terminated:
                 _save(run, session, learner, state)
                 note(f"Stopped by SIGTERM, and saved step {state.step} of session {session}. Repeat to resume.")
                 raise
-            about = {"epoch": state.best_epoch or learner.stage.epochs, "validation_accuracy": state.best_accuracy}
-            checkpoints.save_model(run.model(session), kept.state(), about | {"classes": method.classes})
-            distributed.on_first_rank(run.tidy)
             termination.check()
     if validation and state.best_accuracy is not None:
         score = f"{state.best_accuracy:.2f}% on {len(validation)} validation images"
         note(f"Session {session}: kept epoch {state.best_epoch}, with {score}.")
+
+
+def _keep(context: Context, run: RunFolder, method: Method, images: ImageSet, state: Checkpoint) -> None:
+    with torch.no_grad():
+        method.finish(context.survey(method, images))
+    about = {"epoch": state.best_epoch or method.stage.epochs, "validation_accuracy": state.best_accuracy}
+    checkpoints.save_model(run.model(method.session), method.state(), about | {"classes": method.classes})
+    distributed.on_first_rank(run.tidy)
 
 
 def _train(

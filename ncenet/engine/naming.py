@@ -1,4 +1,4 @@
-"""A method's own head, in the catalogue's place: it names images from their `Context.describe` features."""
+"""What names images from their `Context.describe` features: the catalogue, or a method's own head in its place."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from ncenet.discovery.answers import Answers, rank
+from ncenet.discovery.catalogue import Catalogue
+from ncenet.engine.shelf import Shelf
 from ncenet.errors import NcenetError
 from ncenet.methods import Method
 
@@ -34,3 +36,11 @@ class Head:
 
     def _features(self, described: np.ndarray) -> Tensor:
         return torch.from_numpy(described[:, : self.method.width]).to(next(self.method.parameters()).device)
+
+
+Namer = Catalogue | Head
+
+
+def saved_namer(shelf: Shelf, method: Method) -> Namer:
+    """Of `method`'s session."""
+    return Head(method) if method.has_head() else shelf.catalogue(method.session)

@@ -1,6 +1,7 @@
 """Sessions and answers for a user's own images."""
 
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from ncenet import distributed, outputs
 from ncenet.config import Config
 from ncenet.data.collection import Collection
 from ncenet.data.splitting import hold_out
+from ncenet.discovery.answers import Answers
 from ncenet.engine.cataloguing import catalogue_base, catalogue_batch
 from ncenet.engine.context import Context
 from ncenet.engine.history import History
 from ncenet.engine.loop import train_session
-from ncenet.engine.naming import Head
+from ncenet.engine.naming import saved_namer
 from ncenet.engine.opening import lock, reopen_run, start_run
 from ncenet.engine.predictions import Discovery, Prediction, Predictions
 from ncenet.engine.run_folder import FORMAT
@@ -23,6 +25,7 @@ from ncenet.progress import note
 
 ANSWER_IMAGES = 16384
 MOST_IMAGES = 200_000  # In one session. Each is compared with all the others.
+Answered = dict[bytes, tuple[list[int], list[float], bool]]  # By image: two categories, their confidences, and unknown.
 
 
 def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
@@ -57,12 +60,14 @@ def discover(
         context = stack.enter_context(reopen_run(config, run, batch.checksum))
         if context.kind.has_head() and not count:
             raise NcenetError(f"method={config.method} needs --new 1 or more. To name images, use `ncenet predict`.")
+        answered: Answered = {}
         if len(images):
             distributed.on_first_rank(lambda: shelf.begin(session, images.checksum + (f" {count}" if count else "")))
             if session not in distributed.on_first_rank(run.trained):
                 train_session(context, run, session, images, None, count)
-            history = history.then(catalogue_batch(context, shelf, history, images, count, source))
-        predictions = _answer(context, shelf, history, batch)
+            step, answers = catalogue_batch(context, shelf, history, images, count, source)
+            history, answered = history.then(step), _by_image(images, answers)
+        predictions = _answer(context, shelf, history, batch, answered)
         assignments = shelf.path(session, ASSIGNMENTS) if len(images) else None
 
         def commit() -> None:
@@ -83,23 +88,34 @@ def predict(config: Config, shelf: Shelf, images: Collection) -> Predictions:
         history = distributed.on_first_rank(shelf.history)
         if len(history.sessions) < history.fixed:
             note(f"The benchmark is unfinished. These are the answers of session {len(history.sessions) - 1}.")
-        return _answer(context, shelf, history, images)
+        return _answer(context, shelf, history, images, {})
 
 
-def _answer(context: Context, shelf: Shelf, history: History, images: Collection) -> Predictions:
-    session, groups = len(history.sessions) - 1, np.array(history.groups())
+def _answer(context: Context, shelf: Shelf, history: History, images: Collection, answered: Answered) -> Predictions:
+    """Only what is not `answered` is encoded, and one of several copies."""
+    keys = images.keys.tolist()
+    left = np.array(list({key: index for index, key in enumerate(keys) if key not in answered}.values()))
+    if len(left):
+        method, groups = context.load(shelf.run, len(history.sessions) - 1), np.array(history.groups())
+        namer = cache(lambda: saved_namer(shelf, method))
+
+        def answer(part: Collection) -> Answered:
+            (features,) = context.describe(part, "Naming images", method)
+            return _by_image(part, distributed.on_first_rank(lambda: namer().answer(features, groups)))
+
+        distributed.on_first_rank(lambda: len(namer()))  # A damaged catalogue is found before the long part.
+        for start in range(0, len(left), ANSWER_IMAGES):
+            answered |= answer(images[left[start : start + ANSWER_IMAGES]])
     names = {id_: category.name for id_, category in history.categories().items()}
-    method = context.load(shelf.run, session)
-    namer = Head(method) if method.has_head() else distributed.on_first_rank(lambda: shelf.catalogue(session))
-    rows = []
-    for start in range(0, len(images), ANSWER_IMAGES):
-        part = images[np.arange(len(images))[start : start + ANSWER_IMAGES]]
-        answers = namer.answer(context.describe(part, "Naming images", method)[0], groups)
-        columns = answers.categories, answers.confidences.astype(float).round(4), answers.unknown
-        rows += [
-            Prediction(path, names[best], sure, names[second], next_sure, unknown, best)
-            for path, (best, second), (sure, next_sure), unknown in zip(
-                part.origins, *(column.tolist() for column in columns), strict=True
-            )
-        ]
+    rows = [
+        Prediction(path, names[best], sure, names[second], next_sure, unknown, best)
+        for path, ((best, second), (sure, next_sure), unknown) in zip(
+            images.origins, map(answered.__getitem__, keys), strict=True
+        )
+    ]
     return Predictions(rows, images.skipped)
+
+
+def _by_image(images: Collection, answers: Answers) -> Answered:
+    columns = answers.categories, answers.confidences.astype(float).round(4), answers.unknown
+    return dict(zip(images.keys.tolist(), zip(*(column.tolist() for column in columns), strict=True), strict=True))

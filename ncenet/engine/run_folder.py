@@ -21,7 +21,7 @@ from ncenet.files import occupied, publish, unpublished
 FORMAT = 2  # Format 1 lacks the catalogue and some settings, and reads as it is.
 LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
 # These change no result beyond rounding. The weights' path is free too, because their checksum is compared.
-FREE_KEYS = {"cache.budget_gb", "checkpoint_seconds", "chunk_size", "backbone.weights"}
+FREE_KEYS = {"cache.budget_gb", "cache.resident_gb", "checkpoint_seconds", "chunk_size", "compile", "backbone.weights"}
 Results = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -1,6 +1,8 @@
 """The device, the process group and the precision, through Accelerate."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.util import find_spec
@@ -17,6 +19,7 @@ from ncenet.errors import NcenetError
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # For a rank that is alive but stuck. It must outlast the first rank's k-means; the watch finds dead ranks much sooner.
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
+MALLOC_SETTINGS = {-1: 2**30, -3: 2**27}  # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,16 @@ class Runtime:
 
 
 def start_runtime(precision: Precision) -> Runtime:
+    _reuse_freed_memory()
     accelerator = join()
     return Runtime(accelerator, choose_precision(precision, accelerator.device))
+
+
+def _reuse_freed_memory() -> None:
+    """glibc gives a freed tensor's pages back, and faulting them in again is a quarter of a cached step on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def join() -> Accelerator:

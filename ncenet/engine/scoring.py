@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ncenet import distributed
-from ncenet.data.images import decode
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
 from ncenet.engine.context import Context
-from ncenet.engine.naming import Head
+from ncenet.engine.naming import Head, saved_namer
 from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.shelf import CONFUSION, Shelf
 from ncenet.engine.tracking import THUMBNAIL, Board, write_projector
 from ncenet.evaluation import clustering, incd
+from ncenet.evaluation.kmeans import kmeans
 
 PROJECTOR_POINTS = 2000
 
@@ -32,11 +32,11 @@ def score_session(
     features = np.ascontiguousarray(described[:, -method.width :])
 
     def work() -> dict[str, Any]:
-        clusters = clustering.kmeans(features, classes, seed, context.config.evaluation.restarts)
+        clusters = kmeans(features, classes, seed, context.config.evaluation.restarts)
         scores = clustering.score(clusters, labels, classes, base_classes)
         entry: dict[str, Any] = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
         if session < run.catalogued():
-            namer = Head(method) if method.has_head() else shelf.catalogue(session)
+            namer = saved_namer(shelf, method)
             answers, size = namer.answer(described).categories[:, 0], max(classes, len(namer))
             named = clustering.score(answers, labels, size, base_classes)
             entry["classifier"] = {name: named[name] for name in ("all", "old", "new")} | {"categories": len(namer)}
@@ -58,7 +58,7 @@ def score_session(
                 "cluster": [manifest.classes[label] for label in matched[shown]],
                 "group": ["old" if label < base_classes else "new" for label in labels[shown]],
             }
-            pictures = [decode(test.read(index), THUMBNAIL) for index in indices[shown]]
+            pictures = [test.pixels(index, THUMBNAIL) for index in indices[shown]]
             write_projector(run.board(session), features[shown], columns, pictures)
             run.add_result(entry)
         return entry

@@ -79,7 +79,8 @@ def _catalogue(
     history = distributed.on_first_rank(run.history) or History(format=FORMAT, fixed=len(manifest.sessions))
     new_classes, source = manifest.sessions[session].new_classes, session_split(session)
     if validation is None:
-        step = catalogue_batch(context, Shelf(run), history, images, _count(context.config, manifest, session), source)
+        count = _count(context.config, manifest, session)
+        step = catalogue_batch(context, Shelf(run), history, images, count, source).session
     else:
         assert images.labels is not None
         held = (

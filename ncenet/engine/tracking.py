@@ -20,7 +20,6 @@ from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ncenet import distributed
-from ncenet.evaluation import charts
 from ncenet.files import publish, writing
 
 THUMBNAIL = 32
@@ -49,6 +48,8 @@ class Board:
         self._write(step=step, summary=Summary(value=entries))
 
     def confusion(self, step: int, counts: np.ndarray, base_classes: int) -> None:
+        from ncenet.evaluation import charts  # Only benchmarks need matplotlib, which is slow to import.
+
         png = charts.confusion_chart(step, counts, base_classes, "Matched cluster")
         width, height = (side * charts.DPI for side in charts.SIZE)
         image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)

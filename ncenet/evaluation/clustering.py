@@ -1,31 +1,19 @@
-"""The paper's metric: k-means with the true class count, then Hungarian matching."""
-
-import warnings
+"""The paper's metric: Hungarian matching, of k-means clusters at the true class count."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+
+from ncenet.evaluation.kmeans import kmeans_from
 
 Scores = dict[str, float | None]
-
-
-def kmeans(features: np.ndarray, clusters: int, seed: int, restarts: int) -> np.ndarray:
-    """The assignment of lowest inertia among `restarts` runs from k-means++."""
-    return _fit(KMeans(clusters, n_init=restarts, random_state=seed), features)
 
 
 def validation_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
     """k-means accuracy from a start at the class means, so that no lucky seed can choose the epoch."""
     classes, labels = np.unique(labels, return_inverse=True)
     means = np.stack([features[labels == label].mean(0) for label in range(len(classes))])
-    clusters = _fit(KMeans(len(classes), init=means, n_init=1), features)
+    clusters = kmeans_from(features, means)
     return 100 * float(np.mean(match(clusters, labels, len(classes)) == labels))
-
-
-def _fit(model: KMeans, features: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Collapsed features just score low.
-        return model.fit_predict(features)
 
 
 def confusion(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:

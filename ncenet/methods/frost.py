@@ -14,6 +14,7 @@ from ncenet.losses.frost import consistency_loss, feature_distillation_loss, ram
 from ncenet.methods.method import Losses, Method, Step, Survey
 from ncenet.methods.prototypes import class_means, class_variances
 from ncenet.models.backbone import Backbone
+from ncenet.transfers import upload
 
 SPREAD = 13
 
@@ -80,7 +81,7 @@ class FRoST(Method):
         losses = self._discovery_losses(now, step)
         pseudo_labels = self.old + self.cluster(now[0])[-1].argmax(-1)
         self_training = cross_entropy_loss(self.classify(now[0]), pseudo_labels, rows)
-        noise = torch.from_numpy(step.random.standard_normal((len(self._stored), self.width), "f")).to(now)
+        noise = upload(step.random.standard_normal((len(self._stored), self.width), "f"), now.device).to(now.dtype)
         replay = F.cross_entropy(self.joint(self.means[self._stored] + noise * self._deviation), self._stored)
         distillation = feature_distillation_loss(self.inputs[0](now[0]), self.inputs[0](before[0]), rows)
         total = (

@@ -15,6 +15,7 @@ from ncenet.methods.gcd import GCD
 from ncenet.methods.method import Losses, Step, Survey
 from ncenet.methods.prototypes import class_means, class_variances, kmeans_labels
 from ncenet.models.backbone import Backbone
+from ncenet.transfers import upload
 
 # Temperatures.
 CLASSIFIER, TARGET, INFO_NCE, HARDNESS = 0.1, 0.05, 1.0, 0.1
@@ -72,8 +73,8 @@ class Happy(GCD):
     def session_losses(self, features: Sequence[Tensor], step: Step) -> Losses:
         rows, (now, before) = step.rows, features
         logits, z = self.classify(now), self.project(now, step)
-        drawn = torch.from_numpy(step.random.choice(self.old, 2 * rows.total, p=self._chances)).to(now.device)
-        noise = torch.from_numpy(step.random.standard_normal((len(drawn), self.width), np.float32)).to(now)
+        drawn = upload(step.random.choice(self.old, 2 * rows.total, p=self._chances), now.device)
+        noise = upload(step.random.standard_normal((len(drawn), self.width), np.float32), now.device).to(now.dtype)
         losses = {
             "self_distillation": classification.self_distillation_loss(logits, CLASSIFIER / TARGET, rows),
             "entropy": classification.group_entropy_loss(classification.mean_prediction(logits, rows), self.old),

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ncenet import distributed
 from ncenet.discovery.clusters import group_sums
-from ncenet.evaluation.clustering import kmeans
+from ncenet.evaluation.kmeans import kmeans
 
 
 def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -31,7 +31,7 @@ class Projected:
     def against(self, other: "Projected") -> Tensor:
         if self.basis is None or other.basis is None:
             return self.coordinates
-        return self.coordinates @ (self.basis.T @ other.basis)
+        return self.coordinates @ (other.basis.T @ self.basis).T
 
     def whole(self) -> Tensor:
         """z itself, for the few uses that inner products do not cover."""
@@ -67,6 +67,7 @@ class ProjectionHead(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         self.directions = nn.Linear(config.bottleneck, config.width, bias=False).weight if config.width else None
+        self._frozen: dict[object, tuple[Tensor, Tensor]] = {}
 
     def forward(self, features: Tensor) -> Projected:
         """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
@@ -78,7 +79,20 @@ class ProjectionHead(nn.Module):
         unit = F.normalize(bottleneck, dim=-1)
         if self.directions is None:
             return Projected(unit)
-        basis = F.normalize(self.directions, dim=1)
-        half_gram = basis.T @ basis.detach()
+        basis, half_gram = _last_layer(self.directions) if self.directions.requires_grad else self._frozen_layer()
         squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
         return Projected(unit * squared_length.rsqrt(), basis, half_gram)
+
+    def _frozen_layer(self) -> tuple[Tensor, Tensor]:
+        """A teacher's is the same at every step."""
+        assert self.directions is not None
+        key = self.directions.data_ptr(), self.directions._version
+        if key not in self._frozen:
+            self._frozen = {key: _last_layer(self.directions)}
+        return self._frozen[key]
+
+
+def _last_layer(directions: Tensor) -> tuple[Tensor, Tensor]:
+    """`Projected`'s basis and half Gram matrix."""
+    basis = torch._weight_norm(directions, directions.new_ones(len(directions), 1))
+    return basis, (basis.detach().T @ basis).T  # In this order, the gradient is laid out like the weight.

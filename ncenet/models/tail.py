@@ -8,9 +8,13 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ncenet.models.trunk import pass_size
 
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]  # What a model passes a block beside the tokens, such as rotations.
 FOLDED_FOOTPRINT, BLOCK_FOOTPRINT = 4, 32
+_STANDARDISED = WeakIdKeyDictionary()  # By tokens, for as long as those live.
 
 
 class Tail(nn.Module):
@@ -24,10 +28,11 @@ class Tail(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """[n, tokens, width] to [n, width]."""
+        device = tokens.device
         for position, (block, call) in enumerate(zip(self.blocks.values(), self.calls, strict=True), 1):
             if position == len(self.blocks) and folds(block):
                 return self.norm(class_token_forward(block, tokens))
-            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(tokens.device), call)  # noqa: B023
+            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), call)
             tokens = block(_widen(tokens), *args, **kwargs)
         return self.norm(_widen(tokens[:, 0]))
 
@@ -46,22 +51,35 @@ class Tail(nn.Module):
 
 def mean_patch(tokens: Tensor) -> Tensor:
     """[n, tokens, width] to [n, width]. Tokens are standardised first, or a few very large ones would decide it."""
-    return _standardise(tokens, 1e-6)[:, 1:].mean(1, dtype=torch.float32)
+    pieces = _standardise(tokens, 1e-6).split(pass_size(tokens.shape[1:], tokens.device))
+    return torch.cat([piece[:, 1:].mean(1, dtype=torch.float32) for piece in pieces])
+
+
+def _wide(tokens: Tensor) -> torch.dtype:
+    """Cached tokens are float16, and the residual stream is at least float32."""
+    return torch.promote_types(tokens.dtype, torch.float32)
 
 
 def _widen(tokens: Tensor) -> Tensor:
-    """Cached tokens are float16, and the residual stream is at least float32."""
-    return tokens.to(torch.promote_types(tokens.dtype, torch.float32))
+    return tokens.to(_wide(tokens))
 
 
 def _standardise(tokens: Tensor, eps: float) -> Tensor:
-    """Zero mean and unit variance, in the type that products will use. This is most of a step's memory traffic."""
-    device = tokens.device.type
-    if not torch.is_autocast_enabled(device):
-        return F.layer_norm(_widen(tokens), tokens.shape[-1:], eps=eps)
-    with torch.autocast(device, enabled=False):  # The kernel sums in float32 whatever it is given.
-        standardised = F.layer_norm(tokens, tokens.shape[-1:], eps=eps)
-    return standardised.to(torch.get_autocast_dtype(device))
+    """Zero mean and unit variance, in the type that products will use.
+
+    This is much of a step's memory traffic. So student and teacher share the result, and it is made in pieces that
+    stay in a CPU's caches.
+    """
+    device, width = tokens.device, tokens.shape[-1:]
+    if tokens.requires_grad:
+        return F.layer_norm(tokens, width, eps=eps)
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else _wide(tokens)
+    key, made = (eps, dtype, tokens._version), _STANDARDISED.setdefault(tokens, {})
+    if key not in made:
+        made[key], size = torch.empty_like(tokens, dtype=dtype), pass_size(tokens.shape[1:], device)
+        for piece, out in zip(tokens.split(size), made[key].split(size), strict=True):
+            out.copy_(F.layer_norm(_widen(piece), width, eps=eps))
+    return made[key]
 
 
 def folds(block: Any) -> bool:
@@ -90,10 +108,10 @@ def class_token_forward(block: Any, tokens: Tensor) -> Tensor:
     b_query, _, b_value = (0, 0, 0) if attention.qkv.bias is None else attention.qkv.bias.unflatten(0, (3, *heads))
 
     query = torch.einsum("nd,hed->nhe", norm(token), w_query) + b_query
-    probes = torch.einsum("nhe,hed->nhd", attention.q_norm(query), w_key) * (norm.weight * attention.scale)
+    probes = torch.einsum("nhe,hed->nhd", attention.q_norm(query), w_key * (norm.weight * attention.scale))
     weights = (probes @ standardised.mT).softmax(-1, dtype=token.dtype)  # [n, heads, tokens]
-    pooled = (weights @ standardised) * norm.weight + norm.bias
-    values = torch.einsum("nhd,hed->nhe", pooled, w_value) + b_value
+    shift = (w_value * norm.bias).sum(-1) + b_value
+    values = torch.einsum("nhd,hed->nhe", weights @ standardised, w_value * norm.weight) + shift
 
     token = token + block.ls1(attention.proj(attention.norm(values.flatten(1))))
     return token + block.ls2(block.mlp(block.norm2(token)))

@@ -16,23 +16,25 @@ class Trunk(nn.Module):
         self.vit = vit
         self.half_type: torch.dtype | None = None
 
-    def specialise(self, device: torch.device, dtype: torch.dtype) -> None:
+    def specialise(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> None:
         """Move to `device` and hold the blocks' matrices in the form in which it multiplies `dtype` fastest.
 
         The residual stream and the norms stay in float32.
         """
         self.to(device)
         self.half_type = None if dtype == torch.float32 else dtype
-        pack = device.type == "cpu" and _can_pack(dtype)
+        pack = can_pack(device, dtype) and not compiled
         for module in list(self.vit.blocks.modules()):
             for name, child in list(module.named_children()):
                 if type(child) is nn.Linear:
                     child.to(dtype)
                     if pack and not _reads_weights(module):
-                        setattr(module, name, _PackedLinear(child))
+                        setattr(module, name, PackedLinear(child))
             first, activation = getattr(module, "fc1", None), getattr(module, "act", None)
-            if type(module).__name__ == "Mlp" and isinstance(first, _PackedLinear) and _is_exact_gelu(activation):
+            if type(module).__name__ == "Mlp" and isinstance(first, PackedLinear) and _is_exact_gelu(activation):
                 first.activation, module.act = "gelu", nn.Identity()
+        for block in self.vit.blocks if compiled else ():
+            block.compile()  # They are all alike, so one compilation serves them.
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
@@ -43,7 +45,7 @@ class Trunk(nn.Module):
 class NoTrunk(nn.Identity):
     """Of a model that trains from its first layer."""
 
-    def specialise(self, device: torch.device, dtype: torch.dtype) -> None:
+    def specialise(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> None:
         """It has no weights."""
 
 
@@ -53,7 +55,7 @@ def pass_size(token_shape: tuple[int, ...], device: torch.device) -> int:
     return 2 ** max(0, round(math.log2(values / math.prod(token_shape))))
 
 
-class _PackedLinear(nn.Module):
+class PackedLinear(nn.Module):
     """A linear layer on oneDNN, with its weight laid out once and its activation fused."""
 
     def __init__(self, linear: nn.Linear) -> None:
@@ -67,8 +69,9 @@ class _PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, self.activation, [], "none")
 
 
-def _can_pack(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
+    x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not x86 or not torch.backends.mkldnn.is_available():
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

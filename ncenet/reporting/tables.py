@@ -11,8 +11,7 @@ from rich.table import Column, Table
 from ncenet.progress import first_rank
 
 if TYPE_CHECKING:
-    from ncenet.benchmark.memory import Peak
-    from ncenet.benchmark.step import Comparison
+    from ncenet.benchmark.plan import Section
     from ncenet.data.cache import StoreSummary
     from ncenet.data.manifest import Manifest
     from ncenet.engine.history import Category
@@ -101,35 +100,16 @@ def show_cache(root: Path, stores: Sequence["StoreSummary"], cleared: bool) -> N
         show(f"  {store.folder.name}  {store.size / 1e9:6.2f} GB  {store.views:7d} views  {model}")
 
 
-def show_benchmark(comparison: "Comparison") -> None:
-    config, literal = comparison.config, comparison.timings["literal", "fp32"].seconds
-    show(
-        f"Incremental step of {config.backbone.name} at {config.backbone.image_size} px, batch {config.batch_size}, "
-        f"head width {config.head.width or config.head.bottleneck}, with no token cache, on {comparison.hardware}"
-    )
-    _table(
-        ["Step", "Precision", "Steps timed", "Seconds", "Images/s", "Speed-up"],
-        (
-            [
-                name,
-                precision,
-                steps,
-                f"{seconds:.3f}",
-                f"{config.batch_size / seconds:.2f}",
-                f"{literal / seconds:.2f}x",
-            ]
-            for (name, precision), (steps, seconds) in comparison.timings.items()
-        ),
-    )
+def show_benchmark(section: "Section") -> None:
+    columns = list(dict.fromkeys(column for row in section.rows.values() for column in row))
+    show(f"\n{section.title}")
+    _table(["", *columns], ([case, *map(_figure, map(row.get, columns))] for case, row in section.rows.items()))
+    for remark in section.remarks:
+        show(remark)
 
 
-def show_memory(peak: "Peak") -> None:
-    config = peak.config
-    show(
-        f"Training {config.backbone.name} at {config.backbone.image_size} px, batch {config.batch_size}, "
-        f"in {config.precision} with no token cache, on {peak.hardware}"
-    )
-    show(f"Peak tensor memory: {peak.bytes / 1e9:.3f} GB")
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
 def _percent(value: float | None) -> str:

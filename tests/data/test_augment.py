@@ -105,7 +105,7 @@ def test_cached_views_are_pinned():
 def test_image_modes_become_upright_rgb():
     def pixels(image, kind="PNG", **options):
         content = encoded(image, kind, **options)
-        assert check(content) == {"JPEG": "jpg"}.get(kind, kind.lower())
+        assert check(content).extension == {"JPEG": "jpg"}.get(kind, kind.lower())
         return decode(content, 64)
 
     assert pixels(Image.fromarray(np.full((4, 4), 100 * 257, np.uint16)))[0, 0].tolist() == [100] * 3

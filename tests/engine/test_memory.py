@@ -45,9 +45,9 @@ def test_chunks_give_the_same_weights(data, tiny, tmp_path, monkeypatch, views, 
     settings, compute, counts = tiny | {"cache.views": views}, TokenFeed._compute, []
     monkeypatch.setattr(learner, "HELD_BYTES", held)
 
-    def counted(feed, images, views):
+    def counted(feed, images, views, *rest):
         counts[-1] += int((views.numbers >= 0).sum())
-        return compute(feed, images, views)
+        return compute(feed, images, views, *rest)
 
     monkeypatch.setattr(TokenFeed, "_compute", counted)
     for chunk in (0, 3):

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from ncenet.evaluation.clustering import kmeans, score, validation_accuracy
+from ncenet.evaluation.clustering import score, validation_accuracy
+from ncenet.evaluation.kmeans import kmeans
 
 
 def best_accuracy(clusters, labels):

@@ -51,12 +51,12 @@ def attach():
     from ncenet import distributed
     from ncenet.data.cache import TokenStore
     from ncenet.engine import checkpoints
-    from ncenet.engine.feed import TokenFeed, _keys
+    from ncenet.engine.feed import TokenFeed, cache_keys
     from ncenet.engine.learner import Learner
 
     if "log" in PROBE:
         atexit.register(lambda: log("threads", [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]))
-        before(TokenFeed, "_compute", lambda _, images, views: log("trunk", _keys(images, views)))
+        before(TokenFeed, "_compute", lambda _, images, views, *__: log("trunk", cache_keys(images, views)))
         before(distributed.Rows, "gather", lambda _, rows: log("gathered", [rows.shape[2:].numel() * (rows.ndim > 2)]))
     if PROBE.get("drop"):
         distributed._Gather.backward = staticmethod(lambda ctx, gradient: (gradient[ctx.own], None))

@@ -4,6 +4,7 @@ seed: 0
 precision: auto
 batch_size: 128
 chunk_size: 0
+compile: false
 checkpoint_seconds: 60
 backbone:
   name: vit_base_patch14_dinov2.lvd142m
@@ -35,6 +36,7 @@ bckd:
 cache:
   views: 2
   budget_gb: 50
+  resident_gb: null
 discovery:
   count: estimate
   min_images: 8
