@@ -45,21 +45,6 @@ def test_a_bad_setting_is_refused_before_data_or_torch_is_touched(tmp_path, sett
     assert not re.search(r"\| +torch$", failed.stderr, re.MULTILINE)
 
 
-def test_the_benchmark_times_both_implementations(tiny):
-    process = command("ncenet", "benchmark", "--seconds", 0, *words(tiny | {"precision": "bf16"}))
-    assert process.returncode == 0, process.stderr
-    rows = re.findall(r"(\w+) +(\w+) +1 +[\d.]+ +[\d.]+ +[\d.]+x", process.stdout)
-    assert rows == [("literal", "fp32"), ("ncenet", "fp32"), ("literal", "bf16"), ("ncenet", "bf16")]
-
-
-@pytest.mark.slow
-def test_the_benchmark_measures_memory(tiny):
-    process = command("ncenet", "benchmark", "--memory", *words(tiny))
-    assert process.returncode == 0, process.stderr
-    trained = 4 * 768 * 768 / 1e9  # The head's middle layer, which has a gradient, momentum and a teacher's copy too.
-    assert 4 * trained < float(re.search(r"Peak tensor memory: ([\d.]+) GB", process.stdout)[1]) < 20 * trained
-
-
 def test_tensorboard_serves_the_projector(reference):
     arguments = [BIN / "tensorboard", "--logdir", reference, "--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:

@@ -84,4 +84,31 @@ main("benchmark", "--memory")
 """
     process = command("python", "-c", script, *words({"precision": "fp16"}), env=WITH_GPUS)
     assert process.returncode == 0, process.stderr
-    assert 0.3 < float(re.search(r"memory: ([\d.]+) GB", process.stdout)[1]) < 6
+    assert 0.3 < float(re.search(r"training +([\d.]+)", process.stdout)[1]) < 6
+
+
+@pytest.mark.parametrize("settings", [{"cache.views": 0}, {"cache.views": 2}, {"precision": "fp16", "compile": True}])
+def test_cuda_reports_no_wait_in_a_step(gpus, data, tiny, tmp_path, settings):
+    script = """
+import torch
+from ncenet.cli import main
+from ncenet.engine.learner import Learner
+step = Learner.step
+def strict(learner, number):
+    torch.cuda.set_sync_debug_mode("error" if number else "default")
+    losses = step(learner, number)
+    torch.cuda.set_sync_debug_mode("default")
+    return losses
+Learner.step = strict
+main("train")
+"""
+    arguments = "--data", data, "--run", tmp_path / "run", *words(tiny | settings)
+    process = command("python", "-c", script, *arguments, env=WITH_GPUS)
+    assert process.returncode == 0, process.stderr
+
+
+def test_the_benchmark(gpus, tiny):
+    arguments = "--only", "step,trunk,session", "--seconds", 0, "--scale", 0.01, *words(tiny | {"precision": "auto"})
+    process = command("ncenet", "benchmark", *arguments, env=WITH_GPUS)
+    assert process.returncode == 0, process.stderr
+    assert "x tuned" in process.stdout

@@ -13,6 +13,7 @@ import pytest
 
 import ncenet
 from ncenet import NcenetError
+from ncenet.engine.context import Context
 from ncenet.files import exclusive
 from tests.launch.jobs import free_port
 from tests.support import (
@@ -252,3 +253,16 @@ def test_two_ranks_give_the_catalogue_of_one(grown, tiny, week, tmp_path, config
     assert_same_weights(run, grown, 1e-5)
     assert ncenet.categories(run) == ncenet.categories(grown)
     assert len(list((tmp_path / "sorted").rglob("*.png"))) == 118
+
+
+def test_discover_encodes_each_image_once_and_answers_as_predict_does(grown, week, tmp_path, monkeypatch):
+    ncenet.merge(grown, 0, 1)
+    batch = shutil.copytree(loose_images(tmp_path / "batch", {1: 5, 8: 30}, start=300), tmp_path / "batch/copies")
+    shutil.copy(week / "6-100.png", batch)
+    describe, sizes = Context.describe, []
+    monkeypatch.setattr(Context, "describe", lambda *args: (sizes.append(len(args[1])), describe(*args))[1])
+    rows = ncenet.discover(grown, batch.parent).predictions.rows
+    assert sizes == [35, 1]
+    for row, alone in zip(rows, ncenet.predict(grown, batch.parent).rows, strict=True):
+        assert row == pytest.approx(alone, abs=2e-4)
+    assert len(rows) == 71

@@ -4,6 +4,7 @@ import torch
 import ncenet
 from ncenet.benchmark.images import random_images
 from ncenet.benchmark.memory import measure_memory, peak_bytes
+from ncenet.benchmark.plan import Plan
 from ncenet.config import load_config
 from ncenet.engine import context, learner
 from ncenet.engine.context import open_context
@@ -60,4 +61,6 @@ def test_chunks_give_the_same_weights(data, tiny, tmp_path, monkeypatch, views, 
 
 @pytest.mark.slow
 def test_the_paper_recipe_needs_under_6_gb():
-    assert 0.5e9 < measure_memory(load_config("paper", {"precision": "fp32"})).bytes < 6e9
+    assert (
+        0.5 < measure_memory(Plan("paper", {"precision": "fp32"}, 0, 1, False)).rows["training"]["Peak tensor GB"] < 6
+    )

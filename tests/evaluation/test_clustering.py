@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from sklearn.cluster import KMeans
 
 from ncenet.evaluation.clustering import score, validation_accuracy
 from ncenet.evaluation.kmeans import kmeans
@@ -35,3 +36,15 @@ def test_well_separated_classes_are_found():
     assert (scores["all"], scores["new"], scores["new_separate"]) == (100, None, None)
     assert validation_accuracy(features, labels * 2) == 100
     assert validation_accuracy(features, rng.permutation(labels)) < 45
+
+
+@pytest.mark.parametrize(("dtype", "clusters", "restarts"), [("f4", 12, 1), ("f4", 30, 4), ("f8", 5, 20), ("f4", 1, 2)])
+def test_a_seed_gives_the_clusters_of_scikit_learn(dtype, clusters, restarts):
+    for seed in range(3):
+        points = np.random.default_rng(seed).normal(3, 1, (300, 8)).astype(dtype)
+        expected = KMeans(clusters, n_init=restarts, random_state=seed).fit_predict(points)
+        np.testing.assert_array_equal(kmeans(points, clusters, seed, restarts), expected)
+
+
+def test_collapsed_features_are_one_cluster():
+    assert len(set(kmeans(np.ones((20, 4), np.float32), 3, 0, 2))) == 1

@@ -1,0 +1,33 @@
+"""What is computed once for several uses must follow a change to its input."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from ncenet.config.schema import Head
+from ncenet.models import tail
+from ncenet.models.head import ProjectionHead
+
+
+@pytest.mark.parametrize("piece", [2, 100])
+def test_standardised_tokens(monkeypatch, piece):
+    monkeypatch.setattr(tail, "pass_size", lambda *_: piece)
+    generator = torch.Generator().manual_seed(0)
+    tokens = torch.empty(5, 4, 6, dtype=torch.float16)
+    for _ in range(2):
+        wide = tokens.normal_(2, 3, generator=generator).double()
+        expected = (wide - wide.mean(-1, keepdim=True)) / wide.std(-1, correction=0, keepdim=True)
+        torch.testing.assert_close(tail.mean_patch(tokens), expected[:, 1:].mean(1).float())
+    assert tail._standardise(tokens, 1e-6) is tail._standardise(tokens, 1e-6)
+    del tokens
+    assert not tail._STANDARDISED
+
+
+def test_a_frozen_wide_layer():
+    torch.manual_seed(0)
+    head, other = (ProjectionHead(4, Head(hidden=4, bottleneck=3, width=9)).requires_grad_(False) for _ in range(2))
+    bottleneck = torch.randn(5, 3)
+    for _ in range(2):
+        expected = F.normalize(bottleneck @ F.normalize(head.directions).T)
+        torch.testing.assert_close(head.widen(bottleneck).whole(), expected)
+        head.load_state_dict(other.state_dict())
