@@ -20,6 +20,11 @@ def processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
+def local_processes() -> int:
+    """How many of those are on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 def restore_threads() -> None:
     """Undo `accelerate launch`'s default of one thread, unless the user chose it. Call before importing torch."""
     if not _by_accelerate() or os.environ.get("OMP_NUM_THREADS") != "1":
@@ -31,7 +36,7 @@ def restore_threads() -> None:
         cores = psutil.cpu_count(logical=False) or 1
         if hasattr(os, "sched_getaffinity"):
             cores = min(cores, len(os.sched_getaffinity(0)))
-        os.environ["OMP_NUM_THREADS"] = str(max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
+        os.environ["OMP_NUM_THREADS"] = str(max(1, cores // local_processes()))
 
 
 def refuse_lone_process() -> None:

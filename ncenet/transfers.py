@@ -16,8 +16,9 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 def download(*tensors: Tensor) -> Callable[[], list[np.ndarray]]:
     """Start to copy. The result waits for these tensors alone, and not for work that is queued after them."""
     copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-    copied = torch.get_device_module(tensors[0].device).Event()
-    copied.record()
+    module = torch.get_device_module(tensors[0].device)
+    copied = module.Event()
+    copied.record(module.current_stream(tensors[0].device))
 
     def wait() -> list[np.ndarray]:
         copied.synchronize()

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from ncenet import distributed
+from ncenet import distributed, launcher
 from ncenet.benchmark.literal import LiteralModel, incremental_loss
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
@@ -64,7 +64,7 @@ class Baseline:
     def stepper(self, images: ImageSet) -> Callable[[], None]:
         """A function that trains on this rank's share of `images`. Workers would only take a CPU's cores from it."""
         share, gpu = list(range(len(images)))[distributed.Rows.even(len(images)).own], self._device.type == "cuda"
-        workers = gpu * min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        workers = gpu * min(8, (os.cpu_count() or 1) // launcher.local_processes())
         views, endless = TwoViews(images, self._config, self._vit), itertools.repeat(share)
         batches = iter(DataLoader(views, batch_sampler=endless, num_workers=workers, pin_memory=gpu))
         return lambda: self._step(next(batches))

@@ -1,21 +1,19 @@
-"""`discover` and `predict`, from Python and as commands."""
+"""The commands on users' own images, from Python and in a process of their own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+import yaml
 
 import ncenet
 from ncenet.benchmark.commands import time_command
 from ncenet.benchmark.images import class_folders, empty_cache, scratch
 from ncenet.benchmark.plan import Plan, Section, model_name, with_epochs, with_views
 from ncenet.benchmark.timing import seconds_each, seconds_of
-from ncenet.config import Config
-from ncenet.data.cache import TokenStore
 from ncenet.data.images import digest
 from ncenet.data.views import CENTRE
 from ncenet.engine.context import Context, open_context
@@ -30,23 +28,24 @@ APART = 0.6  # The spread of the classes' tokens, against 1 within a class.
 def measure_discover(plan: Plan) -> Section:
     categories = plan.scaled(CATEGORIES, 5)
     known, count = round((1 - NEW_SHARE) * categories), plan.scaled(IMAGES, IMAGES // CATEGORIES * categories)
-    with _fitted(plan, known) as (context, run, cached):
-        batch = cached(run.with_name("batch"), np.arange(count) % categories)
-        rows = {}
-        for case, work in {
-            "ncenet.discover": lambda: {"Seconds": seconds_of(lambda: ncenet.discover(run, batch))},
-            "ncenet discover": lambda: time_command("discover", run, batch),
-        }.items():
-            rows[case] = work() | {"Categories": len(ncenet.categories(run))}
-            ncenet.undo(run)
-    about = f"{count:,} files in {categories:,} categories, {known:,} of them known, with their tokens cached"
-    return Section(f"Discover: {model_name(context.config)}, {about}", rows)
+    with _workshop(plan) as (context, folder):
+        run, rows = folder / "run", {"ncenet.fit": {"Seconds": _fit(context, folder, known), "Categories": known}}
+        batch = _cached_files(context, folder / "batch", np.arange(count) % categories, 1)
+        rows["ncenet.discover"] = {"Seconds": seconds_of(lambda: ncenet.discover(run, batch))}
+        rows["ncenet.discover"]["Categories"] = len(ncenet.categories(run))
+        ncenet.undo(run)
+        rows["ncenet discover"] = time_command("discover", run, batch) | {"Categories": len(ncenet.categories(run))}
+        rows["ncenet report"] = time_command("report", run)
+    about = f"{count:,} files in {categories:,} categories, after {known * LABELLED_IMAGES:,} labelled ones"
+    remark = "With made-up tokens in the cache, and no training."
+    return Section(f"Discover: {model_name(context.config)}, {about}", rows, [remark])
 
 
 def measure_predict(plan: Plan) -> Section:
     count = plan.scaled(IMAGES)
-    with _fitted(plan, max(2, min(CATEGORIES, plan.scaled(CATEGORIES)))) as (context, run, _):
-        files, out = class_folders(run.with_name("files"), np.zeros(count, int), 2), run.with_name("out.csv")
+    with _workshop(plan) as (context, folder):
+        _fit(context, folder, min(CATEGORIES, plan.scaled(CATEGORIES, 2)))
+        run, files, out = folder / "run", class_folders(folder / "files", np.zeros(count, int), 1), folder / "out.csv"
         bare = _bare_rate(plan, context)
         rows = {
             "bare backbone": {"Seconds": count / bare},
@@ -69,41 +68,33 @@ def _bare_rate(plan: Plan, context: Context) -> float:
 
 
 @contextmanager
-def _fitted(plan: Plan, known: int) -> Iterator[tuple[Context, Path, Callable[[Path, np.ndarray], Path]]]:
-    """An untrained run, and a maker of class folders whose tokens are in the cache.
-
-    Random weights would find nothing in any image. So the tokens are made up: noise around a centre for each class.
-    """
+def _workshop(plan: Plan) -> Iterator[tuple[Context, Path]]:
+    """A folder with random weights, and a context on those that trains nothing."""
     config = with_views(with_epochs(plan.ncenet_config("small"), 0, 0), 2)
     with scratch() as folder, empty_cache():
-        config = _with_random_weights(config, folder / "weights.safetensors")
-        (recipe := folder / "recipe.yaml").write_text(config.model_dump_json())
-        with open_context(config) as context:
-
-            def cached(root: Path, classes: np.ndarray, seed: int = 1) -> Path:
-                assert context.feed.store is not None
-                _cache_tokens(
-                    context.feed.store, class_folders(root, classes, seed), context.backbone.token_shape, seed
-                )
-                return root
-
-            ncenet.fit(cached(folder / "labelled", np.arange(known).repeat(LABELLED_IMAGES), 0), folder / "run", recipe)
-            yield context, folder / "run", cached
+        weights = str(folder / "weights.safetensors")
+        safetensors.torch.save_file(create_vit(config.backbone, pretrained=False).state_dict(), weights)
+        backbone = config.backbone.model_copy(update={"weights": weights})
+        with open_context(config.model_copy(update={"backbone": backbone})) as context:
+            yield context, folder
 
 
-def _with_random_weights(config: Config, path: Path) -> Config:
-    vit: Any = create_vit(config.backbone, pretrained=False)
-    safetensors.torch.save_file(vit.state_dict(), path)
-    return config.model_copy(update={"backbone": config.backbone.model_copy(update={"weights": str(path)})})
+def _fit(context: Context, folder: Path, classes: int) -> float:
+    """Make `folder`/run, and return the seconds that it takes."""
+    labelled = _cached_files(context, folder / "labelled", np.arange(classes).repeat(LABELLED_IMAGES), 0)
+    (recipe := folder / "recipe.yaml").write_text(yaml.safe_dump(context.config.model_dump()))
+    return seconds_of(lambda: ncenet.fit(labelled, folder / "run", recipe))
 
 
-def _cache_tokens(store: TokenStore, root: Path, shape: tuple[int, ...], seed: int) -> None:
-    for folder in sorted(root.iterdir()):
-        keys = [(digest(path.read_bytes()), CENTRE) for path in sorted(folder.iterdir())]
-        centre = np.random.default_rng(int(folder.name)).standard_normal((2, shape[1]))
-        draws = APART * centre + np.random.default_rng([int(folder.name), seed, 1]).standard_normal(
-            (len(keys), *centre.shape)
-        )
-        store.write(keys, draws.astype(np.float16).repeat([1, shape[0] - 1], axis=1))  # The class token, and patches.
+def _cached_files(context: Context, root: Path, classes: np.ndarray, seed: int) -> Path:
+    """Random weights would find nothing in any image. So the tokens are made up: noise around each class's centre."""
+    store, (tokens, width) = context.feed.store, context.backbone.token_shape
+    assert store is not None
+    for folder in class_folders(root, classes, seed).iterdir():
+        keys, label = [(digest(path.read_bytes()), CENTRE) for path in sorted(folder.iterdir())], int(folder.name)
+        centre = np.random.default_rng(label).standard_normal((2, width))  # Of the class token, and of the patches.
+        draws = APART * centre + np.random.default_rng([label, seed, 1]).standard_normal((len(keys), 2, width))
+        store.write(keys, draws.astype(np.float16).repeat([1, tokens - 1], axis=1))
     if not store.growing:
         raise NcenetError("The benchmark's cache has no room for these images. TMPDIR moves it.")
+    return root

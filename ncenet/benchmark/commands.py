@@ -32,7 +32,7 @@ def time_command(*words: object, status: int = 0) -> dict[str, float]:
                 messages = process.communicate(timeout=WATCH_SECONDS)[1]
     if process.returncode != status:
         raise NcenetError(f"`ncenet {words[0]}` ended with status {process.returncode}. {messages[-500:].strip()}")
-    return {"Seconds": time.perf_counter() - started, "Peak GB": peak / 1e9}
+    return {"Seconds": time.perf_counter() - started, "Host GB": peak / 1e9}
 
 
 def measure_prepare(plan: Plan) -> Section:

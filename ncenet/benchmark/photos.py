@@ -25,6 +25,7 @@ def measure_photos(plan: Plan) -> Section:
         cases: dict[str, Callable[[], object]] = {
             "Pillow": lambda: list(map(open_plainly, paths)),
             "Pillow on as many threads": lambda: list(threads.map(open_plainly, paths)),
+            "The same with draft()": lambda: list(threads.map(partial(open_plainly, draft=True), paths)),
             "ncenet": partial(_read, folder, side, threads),
         }
         seconds = {case: seconds_each(work, plan.seconds / 3) for case, work in cases.items()}
@@ -48,8 +49,10 @@ def _photos(folder: Path, count: int) -> list[Path]:
     return paths
 
 
-def _open_plainly(path: Path, side: int) -> np.ndarray:
+def _open_plainly(path: Path, side: int, draft: bool = False) -> np.ndarray:
     with Image.open(path) as image:
+        if draft:
+            image.draft(None, (2 * side, 2 * side))
         return np.asarray(image.resize((side * image.width // image.height, side), Image.Resampling.BICUBIC))
 
 

@@ -30,7 +30,7 @@ def measure_session(plan: Plan) -> Section:
                     remarks.add("The cache could not hold the session. TMPDIR moves the benchmark's cache.")
             rows[case] = {"Seconds": taken, "Images/s": steps * config.batch_size / taken} | against(plan, steps, taken)
     if plan.baseline_steps:
-        remarks.add(f"The baselines are {steps} times their step.")
+        remarks.add(f"A baseline is {steps} of its steps above, with their head and with fresh augmentations.")
     head = config.head.width or config.head.bottleneck
     about = f"{epochs} epochs of {count:,} images, {config.cache.views} cached views, head width {head}"
     return Section(f"Session: {model_name(config)}, {about}, {context.runtime.precision}", rows, sorted(remarks))

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 import torch
-from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.exc import ShortenTraceback  # What all of the compiler's failures derive from.
 
 from ncenet import distributed
 from ncenet.benchmark.baselines import Baseline
@@ -37,7 +37,7 @@ def measure_step(plan: Plan) -> Section:
             try:
                 taken = _baseline(plan, config, runtime, name == "tuned", few, images)
                 seconds[f"{name}, {precision}"] = plan.baseline_steps[name] = taken
-            except (BackendCompilerFailed, torch.OutOfMemoryError) as error:
+            except (ShortenTraceback, torch.OutOfMemoryError) as error:
                 if ranks > 1:  # The others may not have failed.
                     raise NcenetError(f"The {name} step failed: {brief(error)} Use --no-baselines.") from error
                 remarks.append(f"The {name} step could not run here: {brief(error)}")

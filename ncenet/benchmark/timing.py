@@ -13,11 +13,11 @@ CPU = torch.device("cpu")
 def seconds_of(work: Callable[[], object], device: torch.device = CPU) -> float:
     """The slowest rank's."""
     synchronize = torch.get_device_module(device).synchronize
-    synchronize()
+    synchronize(device)
     distributed.barrier()
     started = time.perf_counter()
     work()
-    synchronize()
+    synchronize(device)
     return distributed.largest(time.perf_counter() - started)[0]
 
 

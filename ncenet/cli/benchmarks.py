@@ -78,13 +78,7 @@ def demo(
 @app.command()
 def benchmark(
     settings: Settings = None,
-    only: Annotated[
-        str | None,
-        Option(
-            metavar="PART,...",
-            help="step, trunk, session, memory, prepare, discover, predict, photos, kmeans, startup.",
-        ),
-    ] = None,
+    only: Annotated[str | None, Option(metavar="PART,...", help="Such as step,session or discover.")] = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="By default small for discover and predict, and otherwise paper.")
     ] = None,

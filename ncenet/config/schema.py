@@ -28,6 +28,11 @@ def is_file_method(method: str) -> bool:
     return method.lower().endswith(".py")
 
 
+def short_side(size: int, crop: float) -> int:
+    """What images are resized to before they are cropped to `size`."""
+    return round(size / crop)
+
+
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
@@ -46,8 +51,7 @@ class Backbone(Section):
 
     @property
     def short_side(self) -> int:
-        """What images are resized to before they are cropped."""
-        return round(self.image_size / self.crop)
+        return short_side(self.image_size, self.crop)
 
     @field_validator("weights")
     @classmethod

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
+from ncenet.config.schema import short_side
 from ncenet.data.views import CENTRE, Views
 from ncenet.transfers import upload
 
@@ -34,7 +35,7 @@ class Augmenter:
 
     @property
     def short_side(self) -> int:
-        return round(self.size / self.crop)
+        return short_side(self.size, self.crop)
 
     def __call__(self, images: Sequence[np.ndarray], views: Views, device: torch.device) -> Tensor:
         """uint8 [height, width, 3] images of any sizes to float32 [n, 3, size, size]."""

@@ -8,6 +8,8 @@ from typing import IO
 
 import numpy as np
 
+from ncenet import launcher
+
 DISK_SHARE = 0.25  # Of what is free in the temporary folder, which may be memory.
 
 
@@ -16,7 +18,7 @@ class Decoded:
 
     def __init__(self, file: IO[bytes], short_side: int) -> None:
         self.short_side, self._file, self._lock = short_side, file, threading.Lock()
-        self._room = DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free
+        self._room = DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free / launcher.local_processes()
         self._places: dict[bytes, tuple[int, tuple[int, ...]]] = {}
 
     def keep(self, digest: bytes, pixels: np.ndarray) -> None:

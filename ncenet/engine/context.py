@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.random import SeedSequence
 from torch import Tensor
+from torch._dynamo.exc import ShortenTraceback
 from torch.nn import functional as F
 
 from ncenet import distributed
@@ -23,7 +24,7 @@ from ncenet.engine import checkpoints, termination
 from ncenet.engine.feed import TokenFeed
 from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.runtime import Runtime, start_runtime
-from ncenet.errors import NcenetError
+from ncenet.errors import NcenetError, brief
 from ncenet.methods import Method, Survey
 from ncenet.methods.loading import load_method
 from ncenet.models.backbone import Backbone, load_backbone
@@ -31,6 +32,7 @@ from ncenet.models.tail import mean_patch
 from ncenet.progress import bar
 
 ENCODE_VIEWS = 256
+GPU_STRIDE = 16  # Passes between asking the other ranks about SIGTERM, which waits for the device.
 # What a chunk may take when chunk_size is 0. Neither depends on what is free, so a resumed run rounds the same way.
 CPU_CHUNK_BYTES = 2 * 10**9
 GPU_CHUNK_SHARE = 0.4
@@ -51,17 +53,20 @@ class Context:
         device, budget = self.runtime.device, float(CPU_CHUNK_BYTES)
         if device.type == "cuda":
             budget = GPU_CHUNK_SHARE * torch.cuda.get_device_properties(device).total_memory
-        view = 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
-        return 2 * (self.config.chunk_size or max(1, int(budget // (2 * view))))
+        return 2 * (self.config.chunk_size or max(1, int(budget // (2 * self._view_bytes))))
+
+    @property
+    def _view_bytes(self) -> int:
+        return 4 * math.prod(self.backbone.token_shape) * self.backbone.tail.footprint()
 
     def resident_bytes(self) -> float:
         """How much of the token cache a session may keep on the device. A CPU has the system's file cache for that."""
         asked, device = self.config.cache.resident_gb, self.runtime.device
         if asked is not None or device.type != "cuda":
             return (asked or 0) * GB
-        torch.cuda.empty_cache()  # The last session's tokens would count as used.
+        torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(device)
-        return RESIDENT_SHARE * max(0, free - GPU_CHUNK_SHARE * total)
+        return RESIDENT_SHARE * max(0, free - max(GPU_CHUNK_SHARE * total, self.chunk_views * self._view_bytes))
 
     def method(self, classes: Sequence[int], previous: Method | None = None) -> Method:
         """The method on the device, for the last session of `classes`. What `previous` does not give it is seeded."""
@@ -111,10 +116,12 @@ class Context:
         order, rows = self.feed.divide(images, np.arange(len(images)))
         views = centre_views(order[rows.own])
         size = min(ENCODE_VIEWS, *distributed.everyone(self.chunk_views))  # Ranks go round the loop together.
+        stride = size * (GPU_STRIDE if self.runtime.device.type == "cuda" else 1)
         features = torch.empty((len(views), len(encoders), self.backbone.width), device=self.runtime.device)
         with bar(label, "images", total=len(views)) as progress:
             for start in range(0, max(rows.counts), size):
-                termination.check()
+                if not start % stride:
+                    termination.check()
                 if len(part := views[start : start + size]):
                     tokens = self.feed.request(images, part)
                     with self.runtime.autocast():
@@ -148,11 +155,15 @@ def open_context(config: Config, pretrained: bool = True) -> Iterator[Context]:
             backbone = load_backbone(config.backbone, pretrained)
         with closing(TokenFeed(backbone, config, runtime)) as feed:
             yield Context(config, runtime, backbone, feed, kind)
+    except ShortenTraceback as error:
+        if not config.compile:
+            raise
+        raise NcenetError(f"The backbone does not compile here: {brief(error)} Use compile=false.") from error
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
             chunks = "Repeat the command with a lower chunk_size, such as chunk_size=16: the result is the same. "
             raise NcenetError(
                 f"Out of memory. {'' if config.backbone.name == RESNET else chunks}"
-                "More GPUs help too, as does a new run with a smaller batch or model."
+                "More GPUs or a lower cache.resident_gb help too, as does a new run with a smaller batch or model."
             ) from error
         raise

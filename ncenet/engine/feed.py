@@ -43,7 +43,7 @@ class TokenFeed:
             "precision": runtime.precision,
             "device": runtime.device.type,
             "preprocessing": backbone.augmenter.about,
-        }
+        } | ({"compiled": True} if config.compile else {})
         budget = config.cache.budget_gb * GB
         self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
         self._resident: Resident | None = None
@@ -72,12 +72,13 @@ class TokenFeed:
     def holding(self, images: ImageSet, budget: float) -> Iterator[None]:
         """In here, up to `budget` bytes of the images' training views stay on the device once they have been read."""
         shape = self._backbone.token_shape
-        capacity = min(len(images) * self._views, int(budget // (2 * math.prod(shape))))
+        capacity = int(min(len(images) * self._views, budget / (2 * math.prod(shape))))
         self._resident = Resident(capacity, shape, self._device) if capacity else None
         try:
             yield
         finally:
             self._resident = None
+            torch.cuda.empty_cache()  # Or a later small tensor would hold on to the whole block.
 
     def tokens(self, images: ImageSet, views: Views) -> Tensor:
         """[len(views), tokens, width] on the device. With the cache on they are float16, whether kept or not."""
@@ -85,7 +86,8 @@ class TokenFeed:
             tokens = self._resident.fetch(cache_keys(images, views), lambda absent: self.request(images, views[absent]))
         else:
             tokens = self.request(images, views)
-        self.land()
+        if self.store and self.store.growing:  # They may be asked for again at once. A full cache would not keep them.
+            self.land()
         return tokens
 
     def request(self, images: ImageSet, views: Views) -> Tensor:

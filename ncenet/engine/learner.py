@@ -99,4 +99,10 @@ class Learner:
             for start in range(0, len(views), size)
         ]
         held = 0 if context.config.cache.views else min(len(chunks) - 1, HELD_BYTES // (4 * size * math.prod(shape)))
-        return [partial(chunk().cpu().to, context.runtime.device) for chunk in chunks[:held]] + chunks[held:]
+        return [_held(chunk()) for chunk in chunks[:held]] + chunks[held:]
+
+
+def _held(tokens: Tensor) -> Chunk:
+    """On the host. Each call gives a new tensor, or what the tail derives from it would be held too."""
+    host, device = tokens.cpu(), tokens.device
+    return lambda: host.to(device).detach()

@@ -19,7 +19,7 @@ from ncenet.errors import NcenetError
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # For a rank that is alive but stuck. It must outlast the first rank's k-means; the watch finds dead ranks much sooner.
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
-MALLOC_SETTINGS = {-1: 2**30, -3: 2**27}  # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,9 @@ def start_runtime(precision: Precision) -> Runtime:
 def _reuse_freed_memory() -> None:
     """glibc gives a freed tensor's pages back, and faulting them in again is a quarter of a cached step on a CPU."""
     if platform.libc_ver()[0] == "glibc":
-        for setting, size in MALLOC_SETTINGS.items():
-            ctypes.CDLL(None).mallopt(setting, size)
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(M_MMAP_THRESHOLD, 2**27):  # Where that is refused, the second alone would make it worse.
+            mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def join() -> Accelerator:

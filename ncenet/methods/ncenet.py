@@ -27,6 +27,8 @@ class NCENet(GCD):
         self.register_buffer("prototypes", torch.randn(shape) if self.session and kept else None)
 
     def begin(self, survey: Survey) -> None:
+        if self.session and self.stage.epochs:
+            self.previous.head.settle()
         if self.prototypes is not None:
             self.prototypes[:] = self.head.widen(self.prototypes).coordinates
 

@@ -67,7 +67,7 @@ class ProjectionHead(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         self.directions = nn.Linear(config.bottleneck, config.width, bias=False).weight if config.width else None
-        self._frozen: dict[object, tuple[Tensor, Tensor]] = {}
+        self._settled: tuple[Tensor, Tensor] | None = None
 
     def forward(self, features: Tensor) -> Projected:
         """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
@@ -79,17 +79,13 @@ class ProjectionHead(nn.Module):
         unit = F.normalize(bottleneck, dim=-1)
         if self.directions is None:
             return Projected(unit)
-        basis, half_gram = _last_layer(self.directions) if self.directions.requires_grad else self._frozen_layer()
+        basis, half_gram = self._settled or _last_layer(self.directions)
         squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
         return Projected(unit * squared_length.rsqrt(), basis, half_gram)
 
-    def _frozen_layer(self) -> tuple[Tensor, Tensor]:
-        """A teacher's is the same at every step."""
-        assert self.directions is not None
-        key = self.directions.data_ptr(), self.directions._version
-        if key not in self._frozen:
-            self._frozen = {key: _last_layer(self.directions)}
-        return self._frozen[key]
+    def settle(self) -> None:
+        """For a teacher, which will not change again: work out its last layer's part once."""
+        self._settled = None if self.directions is None else _last_layer(self.directions)
 
 
 def _last_layer(directions: Tensor) -> tuple[Tensor, Tensor]:

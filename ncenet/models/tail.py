@@ -71,8 +71,8 @@ def _standardise(tokens: Tensor, eps: float) -> Tensor:
     stay in a CPU's caches.
     """
     device, width = tokens.device, tokens.shape[-1:]
-    if tokens.requires_grad:
-        return F.layer_norm(tokens, width, eps=eps)
+    if tokens.requires_grad or tokens.is_inference():  # The latter do not show whether they have changed.
+        return F.layer_norm(_widen(tokens), width, eps=eps)
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else _wide(tokens)
     key, made = (eps, dtype, tokens._version), _STANDARDISED.setdefault(tokens, {})
     if key not in made:

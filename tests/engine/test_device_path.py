@@ -17,7 +17,7 @@ from ncenet.engine.context import open_context
 from ncenet.engine.feed import TokenFeed
 from ncenet.engine.learner import Learner
 from ncenet.engine.resident import Resident
-from tests.support import assert_same_weights
+from tests.support import assert_same_weights, command, words
 
 READS = {"item", "tolist", "cpu", "nonzero", "unique", "bincount", "masked_select", "__bool__", "__int__", "__float__"}
 
@@ -55,6 +55,7 @@ def test_the_listener_hears_each_kind_of_wait():
     [
         *((method, {}) for method in METHODS),
         ("ncenet", {"cache.views": 0}),
+        ("ncenet", {"cache.budget_gb": 0}),
         ("ncenet", {"cache.views": 0, "backbone.augmentation": "zoom", "precision": "fp16"}),
     ],
 )
@@ -124,3 +125,11 @@ def test_a_compiled_trunk_gives_the_same_weights(data, tiny, tmp_path):
         ncenet.train(data, tmp_path / name / "run", overrides=tiny | {"cache.views": 0, "compile": compiled})
         assert bool(torch._dynamo.utils.counters["stats"]["unique_graphs"]) == compiled
     assert_same_weights(tmp_path / "compiled/run", tmp_path / "eager/run", 1e-5)
+
+
+@pytest.mark.slow
+def test_compiling_without_a_compiler(data, tiny, tmp_path):
+    arguments = "--data", data, "--run", tmp_path / "run", *words(tiny | {"compile": True})
+    failed = command("ncenet", "train", *arguments, env={"CXX": "none", "TORCHINDUCTOR_CACHE_DIR": tmp_path})
+    assert failed.stderr.endswith("Use compile=false.\n")
+    assert "Traceback" not in failed.stderr

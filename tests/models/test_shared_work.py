@@ -1,4 +1,4 @@
-"""What is computed once for several uses must follow a change to its input."""
+"""What is computed once for several uses is what each would have computed."""
 
 import pytest
 import torch
@@ -23,11 +23,16 @@ def test_standardised_tokens(monkeypatch, piece):
     assert not tail._STANDARDISED
 
 
-def test_a_frozen_wide_layer():
+def test_tokens_from_inference_mode():
+    with torch.inference_mode():
+        tokens = torch.randn(5, 4, 6, generator=torch.Generator().manual_seed(0))
+        means = tail.mean_patch(tokens)
+    torch.testing.assert_close(means, tail.mean_patch(tokens.clone()))
+
+
+def test_a_settled_head_gives_the_same_features():
     torch.manual_seed(0)
-    head, other = (ProjectionHead(4, Head(hidden=4, bottleneck=3, width=9)).requires_grad_(False) for _ in range(2))
-    bottleneck = torch.randn(5, 3)
-    for _ in range(2):
-        expected = F.normalize(bottleneck @ F.normalize(head.directions).T)
-        torch.testing.assert_close(head.widen(bottleneck).whole(), expected)
-        head.load_state_dict(other.state_dict())
+    head, bottleneck = ProjectionHead(4, Head(hidden=4, bottleneck=3, width=9)).requires_grad_(False), torch.randn(5, 3)
+    head.settle()
+    expected = F.normalize(bottleneck @ F.normalize(head.directions).T)
+    torch.testing.assert_close(head.widen(bottleneck).whole(), expected)
