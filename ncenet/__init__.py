@@ -18,7 +18,7 @@ from ncenet.api import (
 )
 from ncenet.errors import NcenetError
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "NcenetError",
     "categories",

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -52,13 +51,12 @@ def check(content: bytes, short_side: int | None = None) -> Checked:
     if len(content) > MAX_BYTES:
         raise BadImage(TOO_LARGE)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = _open(content)
-            if image.width * image.height > MAX_PIXELS:
-                raise BadImage(f"over {MAX_PIXELS // 10**6} megapixels")
-            side = short_side if short_side and len(content) > 4 * short_side**2 else None
-            upright = _upright_rgb(image, side or 1)
-            pixels = _shrunk(upright, side) if side else None
+        image = _open(content)
+        if image.width * image.height > MAX_PIXELS:
+            raise BadImage(f"over {MAX_PIXELS // 10**6} megapixels")
+        side = short_side if short_side and len(content) > 4 * short_side**2 else None
+        upright = _upright_rgb(image, side or 1)
+        pixels = _shrunk(upright, side) if side else None
     except UnidentifiedImageError:
         raise BadImage(f"not an image in any of {', '.join(EXTENSIONS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
@@ -96,6 +94,7 @@ def _open(content: bytes) -> Image.Image:
 
 def _upright_rgb(image: Image.Image, short_side: int) -> Image.Image:
     image.draft(None, (2 * short_side, 2 * short_side))  # A large JPEG decodes at a fraction of its size.
+    image.load()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise BadImage("floating-point, signed or 32-bit pixels, which have no fixed range")

@@ -1,5 +1,6 @@
 """Telling a source's usable images from its other files."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -20,7 +21,9 @@ def screen(
     with images.decoders() as threads:
         for group in _groups(bar("Reading images", "images", _readable(samples))):
             large = sum(map(_size, group)) > images.THREAD_BYTES * len(group)
-            for sample, verdict in zip(group, (threads.map if large else map)(check, group), strict=True):
+            with warnings.catch_warnings(action="ignore"):  # Here, as threads would undo each other's filters.
+                verdicts = list((threads.map if large else map)(check, group))
+            for sample, verdict in zip(group, verdicts, strict=True):
                 if isinstance(verdict, BadImage):
                     skipped[sample.origin], lost[sample.label] = str(verdict), sample.origin
                 else:
