@@ -70,10 +70,13 @@ class PackedLinear(nn.Module):
 
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
-    x86 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not x86 or not torch.backends.mkldnn.is_available():
+    """Whether oneDNN's kernels exist and pay. In float32 without AVX-512, torch's own are a quarter faster."""
+    instructions = torch.backends.cpu.get_cpu_capability()
+    if device.type != "cpu" or not instructions.startswith("AVX") or not torch.backends.mkldnn.is_available():
         return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if dtype == torch.float32:
+        return instructions == "AVX512"
+    return dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _reads_weights(module: nn.Module) -> bool:

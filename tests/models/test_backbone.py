@@ -6,6 +6,7 @@ import torch
 
 from ncenet import NcenetError
 from ncenet.config import load_config
+from ncenet.models import trunk
 from ncenet.models.backbone import create_vit, split_vit
 from ncenet.models.tail import folds
 from tests.support import randomise
@@ -32,7 +33,7 @@ def backbone_config(**settings):
         ("vit_relpos_base_patch16_cls_224", {}, False),
     ],
 )
-def test_trunk_and_tail_are_timms_model(name, options, folded):
+def test_trunk_and_tail_are_timms_model(name, options, folded, monkeypatch):
     torch.manual_seed(0)
     size = 56 if "patch14" in name else 64
     vit = timm.create_model(name, img_size=size, depth=3, num_classes=0, **options).eval().requires_grad_(False)
@@ -42,7 +43,13 @@ def test_trunk_and_tail_are_timms_model(name, options, folded):
     images = torch.randn(3, 3, size, size)
     expected = vit.forward_features(images)[:, 0]
     assert folds(vit.blocks[-1]) == folded
-    for dtype, tolerance in ((torch.float32, 1e-5), (torch.bfloat16, 5e-2)):
+    onednn = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    for dtype, tolerance, packed in (
+        (torch.bfloat16, 5e-2, trunk.can_pack(torch.device("cpu"), torch.bfloat16)),
+        (torch.float32, 1e-5, False),
+        (torch.float32, 1e-5, onednn),
+    ):
+        monkeypatch.setattr(trunk, "can_pack", lambda *_, packed=packed: packed)
         backbone = split_vit(copy.deepcopy(vit), backbone_config(image_size=size))
         backbone.trunk.specialise(torch.device("cpu"), dtype)
         tokens = backbone.trunk(images)
