@@ -17,10 +17,11 @@ from ncenet.api import (
     undo,
 )
 from ncenet.errors import NcenetError
+from ncenet.version import __version__
 
-__version__ = "0.5.0"
 __all__ = [
     "NcenetError",
+    "__version__",
     "categories",
     "compare",
     "discover",

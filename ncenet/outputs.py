@@ -17,6 +17,8 @@ SKIPPED = "skipped_path,reason"
 COMPARISON = "method,count,runs"
 REPORT = "<!DOCTYPE html><!-- ncenet report -->"
 EXPORT_MARK, EXPORT_UNKNOWN = ".ncenet-export", "_unknown"
+RUN_RECORD, SKIPPED_FILE = "run.json", "skipped.csv"
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
@@ -43,7 +45,7 @@ def write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None
 
 
 def skipped_beside(table: Path) -> Path:
-    return table.with_suffix(".skipped.csv")
+    return table.with_suffix(f".{SKIPPED_FILE}")
 
 
 def write_skipped(path: Path, skipped: Mapping[str, str]) -> None:

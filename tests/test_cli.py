@@ -13,7 +13,7 @@ from tests.support import BIN, ROOT, command, words
 
 def test_a_wheel_runs_the_demo_outside_the_checkout(tiny, tmp_path):
     project = shutil.copytree(ROOT / "ncenet", tmp_path / "project" / "ncenet").parent
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, project)
     built = command("python", "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, project)
     assert built.returncode == 0, built.stderr

@@ -21,8 +21,12 @@ def test_imports_run_down_the_documented_layout():
     for path in (ROOT / "ncenet").rglob("*.py"):
         part = path.relative_to(ROOT / "ncenet").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("ncenet.") and not part.startswith("__"):
-                assert level[node.module.split(".")[1]] >= level[part], f"{path} imports {node.module}"
+            if isinstance(node, ast.Import | ast.ImportFrom) and not part.startswith("__"):
+                for name in node.names:
+                    package, *inside = ".".join(filter(None, [getattr(node, "module", ""), name.name])).split(".")
+                    if package == "ncenet":
+                        assert inside, f"{path} imports the whole package"
+                        assert level[inside[0]] >= level[part], f"{path} imports {inside[0]}"
 
 
 def test_every_key_is_documented_with_its_default():

@@ -165,7 +165,7 @@ def _table(out: str | Path | None) -> Path | None:
     if out is None:
         return None
     path = user_path(out)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".tsv"):
+    if path.suffix.lower() in (*outputs.WORKBOOKS, ".tsv"):
         raise NcenetError(f"The table is written as CSV, which spreadsheets open. Call it {path.with_suffix('.csv')}.")
     once(lambda: outputs.check_replaceable(path, outputs.PREDICTIONS))
     once(lambda: outputs.check_replaceable(outputs.skipped_beside(path), outputs.SKIPPED))

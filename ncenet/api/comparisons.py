@@ -13,6 +13,7 @@ from ncenet.api.settings import continued
 from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
+from ncenet.outputs import RUN_RECORD
 from ncenet.progress import note
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def _summarise(folder: Path, runs: list[Path]) -> list["Row"]:
 def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     """Each run's folder and settings, all checked before the first one trains."""
     from ncenet.config import load_config
+    from ncenet.config.effects import why_idle
     from ncenet.config.schema import is_file_method
     from ncenet.data.manifest import Manifest
     from ncenet.engine.run_folder import RunFolder
@@ -94,6 +96,9 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
         if run in plan:
             raise NcenetError(f"The sweep has the settings of {run} twice.")
         known[run], plan[run] = continued(RunFolder(run), config, checksum), overrides
+    for key in (key for key in keys if len(values[key]) > 1):
+        if all(reasons := [why_idle(known[run], key) for run in plan]):
+            raise NcenetError(f"The sweep varies {key}, which has no effect {reasons[0]}")
     for name in SUMMARIES:
         once(partial(check_target, folder / name))
     return plan
@@ -102,14 +107,14 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
 def _started(folder: Path) -> dict[Path, "Config"]:
     from ncenet.engine.run_folder import RunFolder
 
-    if (folder / "run.json").exists():
+    if (folder / RUN_RECORD).exists():
         raise NcenetError(f"{folder} is a run folder. A sweep needs a folder to keep its runs in.")
-    records = {path.parent: RunFolder(path.parent).record() for path in sorted(folder.glob("*/run.json"))}
+    records = {path.parent: RunFolder(path.parent).record() for path in sorted(folder.glob(f"*/{RUN_RECORD}"))}
     return {path: record.config for path, record in records.items() if record}
 
 
 def _same(config: "Config", started: "Config") -> bool:
-    from ncenet.engine.run_folder import changes
+    from ncenet.engine.record import changes
 
     files = (config.method, config.backbone.weights) == (started.method, started.backbone.weights)
     return files and changes(config, started).keys() <= ({"precision"} if config.precision == "auto" else set())

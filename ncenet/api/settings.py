@@ -24,7 +24,7 @@ def reopened(started: "Config", overrides: Mapping[str, Any], weights: str, meth
     """
     from ncenet.config import overridden
     from ncenet.config.schema import is_file_method
-    from ncenet.engine.run_folder import FREE_KEYS, changes
+    from ncenet.engine.record import FREE_KEYS, changes
 
     config, free = overridden(started, overrides), sorted({*FREE_KEYS, *also_free})
     if fixed := [key for key in changes(started, config) if key not in free]:

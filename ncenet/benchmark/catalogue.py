@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import yaml
 
-import ncenet
+from ncenet import api
 from ncenet.benchmark.commands import time_command
 from ncenet.benchmark.images import class_folders, empty_cache, scratch
 from ncenet.benchmark.plan import Plan, Section, model_name, with_epochs, with_views
@@ -31,10 +31,10 @@ def measure_discover(plan: Plan) -> Section:
     with _workshop(plan) as (context, folder):
         run, rows = folder / "run", {"ncenet.fit": {"Seconds": _fit(context, folder, known), "Categories": known}}
         batch = _cached_files(context, folder / "batch", np.arange(count) % categories, 1)
-        rows["ncenet.discover"] = {"Seconds": seconds_of(lambda: ncenet.discover(run, batch))}
-        rows["ncenet.discover"]["Categories"] = len(ncenet.categories(run))
-        ncenet.undo(run)
-        rows["ncenet discover"] = time_command("discover", run, batch) | {"Categories": len(ncenet.categories(run))}
+        rows["ncenet.discover"] = {"Seconds": seconds_of(lambda: api.discover(run, batch))}
+        rows["ncenet.discover"]["Categories"] = len(api.categories(run))
+        api.undo(run)
+        rows["ncenet discover"] = time_command("discover", run, batch) | {"Categories": len(api.categories(run))}
         rows["ncenet report"] = time_command("report", run)
     about = f"{count:,} files in {categories:,} categories, after {known * LABELLED_IMAGES:,} labelled ones"
     remark = "With made-up tokens in the cache, and no training."
@@ -49,7 +49,7 @@ def measure_predict(plan: Plan) -> Section:
         bare = _bare_rate(plan, context)
         rows = {
             "bare backbone": {"Seconds": count / bare},
-            "ncenet.predict": {"Seconds": seconds_of(lambda: ncenet.predict(run, files, out))},
+            "ncenet.predict": {"Seconds": seconds_of(lambda: api.predict(run, files, out))},
             "ncenet predict": time_command("predict", run, files, "--out", out),
         }
     for row in rows.values():
@@ -83,7 +83,7 @@ def _fit(context: Context, folder: Path, classes: int) -> float:
     """Make `folder`/run, and return the seconds that it takes."""
     labelled = _cached_files(context, folder / "labelled", np.arange(classes).repeat(LABELLED_IMAGES), 0)
     (recipe := folder / "recipe.yaml").write_text(yaml.safe_dump(context.config.model_dump()))
-    return seconds_of(lambda: ncenet.fit(labelled, folder / "run", recipe))
+    return seconds_of(lambda: api.fit(labelled, folder / "run", recipe))
 
 
 def _cached_files(context: Context, root: Path, classes: np.ndarray, seed: int) -> Path:

@@ -11,7 +11,8 @@ import numpy as np
 
 from ncenet.data.images import encode_png
 from ncenet.data.manifest import Split
-from ncenet.data.shards import Entry, ImageSet, write_shards
+from ncenet.data.shard_writer import Entry, write_shards
+from ncenet.data.shards import ImageSet
 from ncenet.progress import bar
 
 

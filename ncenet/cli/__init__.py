@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ncenet import launcher
-from ncenet.cli import benchmarks, catalogue, comparisons
+from ncenet.cli import benchmarks, catalogue, comparisons, machine
 from ncenet.errors import NcenetError, brief
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.add_typer(catalogue.app)
 app.add_typer(benchmarks.app)
 app.add_typer(comparisons.app)
+app.add_typer(machine.app)
 
 
 def main(*command: str) -> None:

@@ -1,6 +1,7 @@
 """Typed settings: recipes for training, protocols for splitting data."""
 
-from ncenet.config.loading import differences, flatten, load_config, load_protocol, method_settings, overridden, reads
+from ncenet.config.effects import reads
+from ncenet.config.loading import differences, flatten, load_config, load_protocol, method_settings, overridden
 from ncenet.config.schema import Config, Protocol
 
 __all__ = [

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from ncenet.config.effects import HEADED, OWN_SECTIONS, reads, why_idle
 from ncenet.config.schema import NULLS, Config, Protocol, is_file_method
 from ncenet.errors import NcenetError, brief, nearest
 
@@ -16,9 +17,6 @@ SHIPPED = Path(__file__).parent
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 3
 OPTIONS = "options."
-# The methods that read a key, or else its section. One in a file of its own may read any.
-READERS = {"ncrl": ["ncenet"], "bckd": ["ncenet"], "frost": ["frost"]}
-READERS |= {f"frost.{name}": ["frost", "autonovel"] for name in ("top", "ramp_epochs", "consistency")}
 
 
 def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Config:
@@ -37,7 +35,7 @@ def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | N
         if not Path(config.method).is_file():
             raise NcenetError(f"method={config.method} is not a file.")
     else:
-        config.check_naming(own_head="discovery.count" in brought)
+        config.check_naming(own_head=config.method in HEADED)
         _refuse_idle(config, changes)
     return config
 
@@ -46,11 +44,6 @@ def method_settings(method: str) -> dict[str, str]:
     prefix = "file." if is_file_method(method) else f"{method.lower()}."
     values = _read(SHIPPED / "methods.yaml")
     return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
-
-
-def reads(method: str, key: str) -> bool:
-    readers = READERS.get(key) or READERS.get(key.partition(".")[0])
-    return not readers or method in readers or is_file_method(method)
 
 
 def overridden(settings: Model, overrides: Mapping[str, Any]) -> Model:
@@ -82,13 +75,11 @@ def _lower(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_idle(config: Config, changes: Mapping[str, Any]) -> None:
-    """An ablation that changes nothing would pass for a finding."""
+    """A method's own setting, where none of its sessions run. A sweep also checks each key that it varies."""
     for key in differences(_build(Config, _read(_locate("recipe", "default")), ""), config):
-        if key in changes and key.partition(".")[0] in READERS:
-            if not reads(config.method, key):
-                raise NcenetError(f"{key} has no effect on method={config.method}.")
-            if not config.incremental.epochs:
-                raise NcenetError(f"{key} has no effect with incremental.epochs=0. Add incremental.epochs=20.")
+        own = key in changes and key.partition(".")[0] in OWN_SECTIONS
+        if own and not (reads(config.method, key) and config.incremental.epochs):
+            raise NcenetError(f"{key} has no effect {why_idle(config, key)}")
 
 
 def _locate(kind: str, name: str | Path, relative_to: Path = Path()) -> Path:

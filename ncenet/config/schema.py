@@ -128,6 +128,7 @@ class Discovery(Section):
 
 class Evaluation(Section):
     restarts: PositiveCount
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
 
 
 class Config(Section):
@@ -230,4 +231,5 @@ class Protocol(Section):
         return {key: value for key, value in dump(self).items() if key not in unused}
 
     def classes_seen(self, session: int) -> int:
+        """Classes are numbered in order of arrival, so those seen are the numbers below this."""
         return self.base_classes + session * self.new_classes

@@ -3,8 +3,9 @@
 import hashlib
 import io
 import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -39,6 +40,11 @@ class Checked(NamedTuple):
 def decoders() -> ThreadPoolExecutor:
     """Pillow lets other threads run while it decodes."""
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+
+
+def mapper(threads: ThreadPoolExecutor, size: int, count: int) -> Callable[..., Iterator[Any]]:
+    """The faster `map` for decoding `count` files of `size` bytes in all."""
+    return threads.map if size > THREAD_BYTES * count else map
 
 
 def digest(content: bytes) -> bytes:

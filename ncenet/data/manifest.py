@@ -53,10 +53,6 @@ class Manifest(BaseModel):
     splits: dict[str, Split]
     checksum: str = ""
 
-    def classes_seen(self, session: int) -> int:
-        """Classes are numbered in order of arrival, so those seen are the numbers below this."""
-        return sum(len(earlier.new_classes) for earlier in self.sessions[: session + 1])
-
     def benchmark(self, folder: Path) -> str:
         """What one protocol on one source has in common under any seed and class order, if `folder` names a source."""
         if not (folder / SOURCE).is_file():

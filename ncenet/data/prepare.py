@@ -15,7 +15,7 @@ from ncenet.config import Protocol
 from ncenet.data import images
 from ncenet.data.manifest import MANIFEST, SOURCE, STAGING, Manifest, Session, Split, session_split
 from ncenet.data.screening import screen
-from ncenet.data.shards import Entry, write_shards
+from ncenet.data.shard_writer import Entry, write_shards
 from ncenet.data.sources import Sample
 from ncenet.data.splitting import split_images
 from ncenet.errors import NcenetError

@@ -20,9 +20,9 @@ def screen(
     kept, lost, check = set(), {}, partial(_check, short_side=short_side)
     with images.decoders() as threads:
         for group in _groups(bar("Reading images", "images", _readable(samples))):
-            large = sum(map(_size, group)) > images.THREAD_BYTES * len(group)
+            each = images.mapper(threads, sum(map(_size, group)), len(group))
             with warnings.catch_warnings(action="ignore"):  # Here, as threads would undo each other's filters.
-                verdicts = list((threads.map if large else map)(check, group))
+                verdicts = list(each(check, group))
             for sample, verdict in zip(group, verdicts, strict=True):
                 if isinstance(verdict, BadImage):
                     skipped[sample.origin], lost[sample.label] = str(verdict), sample.origin

@@ -2,16 +2,18 @@
 
 from contextlib import suppress
 
+from ncenet.config.effects import OWN_SECTIONS
 from ncenet.config.schema import is_file_method
-from ncenet.engine.run_folder import Record, RunFolder, changes
+from ncenet.engine.record import Record, changes, in_words
+from ncenet.engine.run_folder import RunFolder
 from ncenet.errors import NcenetError
 from ncenet.files import publish
 from ncenet.methods.loading import BUILT_IN
-from ncenet.outputs import printable
+from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
 
 LATER = ("incremental.", "discovery.", "evaluation.")  # No base session reads these.
-LATER_BUILT_IN = ("ncrl.", "bckd.", "frost.")
+LATER_BUILT_IN = tuple(f"{section}." for section in OWN_SECTIONS)
 
 
 def borrow_base(run: RunFolder, record: Record, lender: RunFolder) -> None:
@@ -38,13 +40,13 @@ def find_lender(run: RunFolder, record: Record) -> RunFolder | None:
 
     Other hardware would round differently, and a run with the very same settings is a repeat, made to check them.
     """
-    for path in sorted(run.path.resolve().parent.glob("*/run.json")):
+    for path in sorted(run.path.resolve().parent.glob(f"*/{RUN_RECORD}")):
         other = RunFolder(path.parent)
         with suppress(NcenetError, OSError):
             if (
                 (theirs := other.record())
                 and (theirs.hardware, theirs.versions) == (record.hardware, record.versions)
-                and path.stat().st_uid == (run.path / "run.json").stat().st_uid
+                and path.stat().st_uid == (run.path / RUN_RECORD).stat().st_uid
                 and changes(theirs.config, record.config)
                 and not _obstacles(theirs, record)
                 and 0 in other.trained()
@@ -62,5 +64,4 @@ def _obstacles(theirs: Record, ours: Record) -> list[str]:
     kinds = [BUILT_IN.get(record.config.method) for record in (theirs, ours)]
     if kinds[0] and kinds[1] and kinds[0].base_kind == kinds[1].base_kind:
         found.pop("method", None)
-    obstacles = [f"{key}={value}, not {instead}" for key, (value, instead) in found.items() if value != instead]
-    return obstacles + [what for what, checksum in theirs.inputs.items() if checksum != ours.inputs[what]]
+    return in_words(found) + [what for what, checksum in theirs.inputs.items() if checksum != ours.inputs[what]]

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from ncenet import distributed
 from ncenet.config import Config
 from ncenet.data.cache import GB, Key, TokenStore, cache_root
-from ncenet.data.images import THREAD_BYTES, decoders
+from ncenet.data.images import decoders, mapper
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import Views, fixed_views, identities
 from ncenet.distributed import Rows
@@ -152,7 +152,7 @@ class TokenFeed:
     def _compute(self, images: ImageSet, views: Views, dtype: torch.dtype = torch.float32) -> Tensor:
         augmenter = self._backbone.augmenter
         distinct, which = np.unique(views.indices, return_inverse=True)
-        each = self._decoders.map if images.size(distinct) > THREAD_BYTES * len(distinct) else map
+        each = mapper(self._decoders, images.size(distinct), len(distinct))
         pixels = list(each(lambda index: images.pixels(index, augmenter.short_side), distinct))
         tokens = torch.empty((len(views), *self._backbone.token_shape), dtype=dtype, device=self._device)
         for start in range(0, len(views), self.pass_size):

@@ -13,7 +13,7 @@ from ncenet.discovery.answers import Answers
 from ncenet.discovery.clusters import NONE
 
 SIDE = 64
-TYPICAL, DOUBTFUL, STRAYS = 6, 3, 24
+SHOWN = {"typical": 6, "doubtful": 3, "stray": 24}
 
 
 def pick(
@@ -24,13 +24,13 @@ def pick(
     `short_side` is the backbone's, at which the images may be decoded already.
     """
     confidence = (answers.confidences * (answers.categories == labels[:, None])).sum(1)
-    chosen: list[tuple[int, str]] = [(index, "stray") for index in np.flatnonzero(labels == NONE)[:STRAYS]]
+    chosen: list[tuple[int, str]] = [(index, "stray") for index in np.flatnonzero(labels == NONE)[: SHOWN["stray"]]]
     for category in np.unique(labels[labels != NONE]):
         rows = np.flatnonzero(labels == category)
         rows = rows[np.argsort(-confidence[rows].round(1) - answers.typicality[rows], kind="stable")]
-        typical = rows[: min(TYPICAL, (len(rows) + 1) // 2) if category >= first_new else 0]
+        typical = rows[: min(SHOWN["typical"], (len(rows) + 1) // 2) if category >= first_new else 0]
         rest = rows[len(typical) :]
-        doubtful = rest[np.argsort(confidence[rest], kind="stable")[:DOUBTFUL]]
+        doubtful = rest[np.argsort(confidence[rest], kind="stable")[: SHOWN["doubtful"]]]
         chosen += [(index, "typical") for index in typical] + [(index, "doubtful") for index in doubtful]
     with decoders() as threads:
         pictures = threads.map(lambda choice: _thumbnail(images.pixels(choice[0], max(SIDE, short_side))), chosen)

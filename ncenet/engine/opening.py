@@ -7,7 +7,8 @@ from ncenet import distributed
 from ncenet.config import Config
 from ncenet.engine.bases import borrow_base, check_lender, find_lender
 from ncenet.engine.context import Context, open_context
-from ncenet.engine.run_folder import Record, RunFolder, conflicts, inputs, installed_versions, method_checksum
+from ncenet.engine.record import Record, conflicts, inputs, installed_versions, method_checksum
+from ncenet.engine.run_folder import RunFolder
 from ncenet.engine.runtime import join, suits
 from ncenet.errors import NcenetError
 from ncenet.files import exclusive

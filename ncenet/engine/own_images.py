@@ -18,8 +18,8 @@ from ncenet.engine.loop import train_session
 from ncenet.engine.naming import saved_namer
 from ncenet.engine.opening import lock, reopen_run, start_run
 from ncenet.engine.predictions import Discovery, Prediction, Predictions
-from ncenet.engine.run_folder import FORMAT
-from ncenet.engine.shelf import ASSIGNMENTS, SKIPPED, Shelf
+from ncenet.engine.record import FORMAT
+from ncenet.engine.shelf import ASSIGNMENTS, Shelf
 from ncenet.errors import NcenetError
 from ncenet.progress import note
 
@@ -41,7 +41,7 @@ def fit(config: Config, shelf: Shelf, images: Collection, source: str) -> None:
                 context, run, 0, images[np.flatnonzero(~held)], images[np.flatnonzero(held)], len(images.classes)
             )
         session = catalogue_base(context, shelf, images, held, images.classes, source)
-        distributed.on_first_rank(lambda: outputs.write_skipped(shelf.path(0, SKIPPED), images.skipped))
+        distributed.on_first_rank(lambda: outputs.write_skipped(shelf.path(0, outputs.SKIPPED_FILE), images.skipped))
         distributed.on_first_rank(lambda: run.save_history(History(format=FORMAT, fixed=1).then(session)))
 
 

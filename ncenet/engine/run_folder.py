@@ -1,73 +1,22 @@
 """Where a run keeps what, and the checks that stop another run from continuing it."""
 
-import hashlib
 import json
-import platform
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel
 
-import ncenet
-from ncenet.config import Config, differences
-from ncenet.config.schema import is_file_method
+from ncenet.config import Config
 from ncenet.engine.history import History
+from ncenet.engine.record import FORMAT, Record, conflicts, method_checksum
 from ncenet.errors import NcenetError, brief
 from ncenet.files import occupied, publish, unpublished
+from ncenet.outputs import RUN_RECORD
 
-FORMAT = 2  # Format 1 lacks the catalogue and some settings, and reads as it is.
-LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
-# These change no result beyond rounding. The weights' path is free too, because their checksum is compared.
-FREE_KEYS = {"cache.budget_gb", "cache.resident_gb", "checkpoint_seconds", "chunk_size", "compile", "backbone.weights"}
 Results = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
-
-
-class Record(BaseModel):
-    """run.json"""
-
-    format: int = FORMAT
-    config: Config
-    data: str  # A benchmark's data folder, or the source that `fit` was given.
-    data_checksum: str
-    backbone_checksum: str
-    hardware: str
-    versions: dict[str, str]
-    method_checksum: str = ""  # Of a method's own file.
-    benchmark: str = ""  # Shared by data folders that differ only in their seed and class order. Empty after `fit`.
-    base: str = ""  # The run that session 0's model came from, if any.
-
-    @property
-    def inputs(self) -> dict[str, str]:
-        return inputs(self.data_checksum, self.backbone_checksum, self.method_checksum)
-
-
-def inputs(data: str, backbone: str, method: str) -> dict[str, str]:
-    """The checksums of what a run reads, by what to call a difference."""
-    return {"other data": data, "other pretrained weights": backbone, "other code for the method": method}
-
-
-def changes(config: Config, other: Config) -> dict[str, tuple[Any, Any]]:
-    """The settings that give `config` another result than `other`. A method's file may move, like the weights."""
-    free = FREE_KEYS | ({"method"} if is_file_method(config.method) and is_file_method(other.method) else set())
-    return {key: values for key, values in differences(config, other).items() if key not in free}
-
-
-def conflicts(config: Config, other: Config) -> list[str]:
-    """Those as text, such as "seed=1, not 0"."""
-    return [f"{key}={value}, not {instead}" for key, (value, instead) in changes(config, other).items()]
-
-
-def method_checksum(config: Config) -> str:
-    return hashlib.sha256(Path(config.method).read_bytes()).hexdigest() if is_file_method(config.method) else ""
-
-
-def installed_versions() -> dict[str, str]:
-    libraries = {name: metadata.version(name) for name in LIBRARIES}
-    return {"ncenet": ncenet.__version__, "python": platform.python_version(), **libraries}
 
 
 @dataclass(frozen=True)
@@ -84,10 +33,10 @@ class RunFolder:
         return self.path / "tensorboard" / ("results" if session is None else f"session-{session}")
 
     def record(self) -> Record | None:
-        return self._load("run.json", Record)
+        return self._load(RUN_RECORD, Record)
 
     def save_record(self, record: Record) -> None:
-        publish(self.path / "run.json", record.model_dump_json(indent=1).encode())
+        publish(self.path / RUN_RECORD, record.model_dump_json(indent=1).encode())
 
     def history(self) -> History | None:
         return self._load("catalogue.json", History)

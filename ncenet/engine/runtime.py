@@ -81,10 +81,10 @@ def join() -> Accelerator:
             raise NcenetError(
                 "DeepSpeed needs ncenet's [deepspeed] extra and `accelerate launch`, and uses every GPU that it sees."
             )
-        from ncenet.engine import zero
+        from ncenet.engine import zero_config
 
         os.environ.pop("ACCELERATE_USE_CPU", None)  # Told of a CPU, Accelerate runs plain DDP instead.
-        plugin, cpu = zero.plugin(), False
+        plugin, cpu = zero_config.plugin(), False
     several = "LOCAL_RANK" in os.environ or launcher.processes() > 1
     state = PartialState(cpu, **(group.to_kwargs() if several else {}))
     if "WORLD_SIZE" in os.environ and state.num_processes != launcher.processes():

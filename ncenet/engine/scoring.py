@@ -24,7 +24,7 @@ def score_session(
 ) -> dict[str, Any]:
     """The session's entry for results.json. With `record`, write it there and to TensorBoard."""
     assert test.labels is not None
-    classes, base_classes = manifest.classes_seen(session), manifest.classes_seen(0)
+    classes, base_classes = manifest.protocol.classes_seen(session), manifest.protocol.base_classes
     indices = np.flatnonzero(test.labels < classes)
     labels = test.labels[indices]
     method, shelf = context.load(run, session), Shelf(run)
@@ -32,8 +32,9 @@ def score_session(
     features = np.ascontiguousarray(described[:, -method.width :])
 
     def work() -> dict[str, Any]:
-        clusters = kmeans(features, classes, seed, context.config.evaluation.restarts)
-        scores = clustering.score(clusters, labels, classes, base_classes)
+        restarts, count = context.config.evaluation.restarts, context.config.evaluation.seeds
+        draws = [kmeans(features, classes, (seed * count + draw) % 2**32, restarts) for draw in range(count)]
+        scores = clustering.mean_scores([clustering.score(draw, labels, classes, base_classes) for draw in draws])
         entry: dict[str, Any] = {"session": session, "classes": classes, "test_images": len(labels), "kmeans": scores}
         if session < run.catalogued():
             namer = saved_namer(shelf, method)
@@ -46,7 +47,7 @@ def score_session(
                 counts = clustering.confusion(labels, clustering.match(answers, labels, size), size)[:classes]
                 shelf.write_json(session, CONFUSION, counts.tolist())
         if record:
-            matched = clustering.match(clusters, labels, classes)
+            matched = clustering.match(draws[0], labels, classes)
             with closing(Board(run.board())) as board:
                 for kind in ("kmeans", "classifier", "incd"):
                     figures = entry.get(kind, {}).items()

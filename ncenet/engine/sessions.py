@@ -14,7 +14,8 @@ from ncenet.engine.context import Context
 from ncenet.engine.history import History
 from ncenet.engine.loop import train_session
 from ncenet.engine.opening import reopen_run, start_run
-from ncenet.engine.run_folder import FORMAT, Results, RunFolder
+from ncenet.engine.record import FORMAT
+from ncenet.engine.run_folder import Results, RunFolder
 from ncenet.engine.scoring import score_session
 from ncenet.engine.shelf import Shelf
 from ncenet.errors import NcenetError

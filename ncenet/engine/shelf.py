@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ncenet.discovery.catalogue import Catalogue
 
 CATALOGUE, IMAGES, GALLERY, CONFUSION = "catalogue.safetensors", "images.safetensors", "gallery.json", "confusion.json"
-CENTRES, ASSIGNMENTS, SKIPPED, BATCH = "centres.safetensors", "assignments.csv", "skipped.csv", "batch.txt"
+CENTRES, ASSIGNMENTS, BATCH = "centres.safetensors", "assignments.csv", "batch.txt"
 
 
 @dataclass(frozen=True)

@@ -46,3 +46,9 @@ def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: 
     for name, group in groups.items():
         correct[f"{name}_separate"] = match(clusters[group], labels[group], classes) == labels[group]
     return {name: percent(hits) for name, hits in correct.items()}
+
+
+def mean_scores(draws: list[Scores]) -> Scores:
+    """Of several clusterings of the same images."""
+    values = {name: [value for draw in draws if (value := draw[name]) is not None] for name in draws[0]}
+    return {name: round(sum(own) / len(own), 4) if own else None for name, own in values.items()}

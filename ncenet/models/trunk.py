@@ -51,8 +51,8 @@ class NoTrunk(nn.Identity):
 
 def pass_size(token_shape: tuple[int, ...], device: torch.device) -> int:
     """Views in one trunk pass: few enough to stay in a CPU's caches, or enough to fill a GPU."""
-    values = 2**20 if device.type == "cpu" else 2**24
-    return 2 ** max(0, round(math.log2(values / math.prod(token_shape))))
+    values, most = (2**20, 128) if device.type == "cpu" else (2**24, 2048)
+    return min(most, 2 ** max(0, round(math.log2(values / math.prod(token_shape)))))
 
 
 class PackedLinear(nn.Module):

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from ncenet.config import flatten, load_config, method_settings, overridden, reads
 from ncenet.config.schema import is_file_method
-from ncenet.engine.run_folder import FREE_KEYS, Record, RunFolder
+from ncenet.engine.record import FREE_KEYS, Record
+from ncenet.engine.run_folder import RunFolder
 from ncenet.errors import NcenetError
-from ncenet.outputs import printable
+from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
 
 # The columns of each kind of score: its part of results.json, and the headings of its fields.
@@ -21,7 +22,7 @@ SCORES = {
     "separate": ("kmeans", {"old_separate": "k-means Old*", "new_separate": "k-means New*"}),
     "incd": ("incd", {"all": "All-J", "old": "Old-J", "new_j": "New-J", "new_n": "New-N"}),
 }
-INSIDE = ("*/run.json", "*/*/run.json")  # Of a sweep's folder, or a folder of those.
+INSIDE = (f"*/{RUN_RECORD}", f"*/*/{RUN_RECORD}")  # Of a sweep's folder, or a folder of those.
 SEEDS = {"seed", "base.seed"}
 Entry = Mapping[str, Any]  # One session of results.json.
 
@@ -49,11 +50,11 @@ class _Run(NamedTuple):
     planned: int | None  # How many sessions its benchmark has.
 
 
-def gather(paths: Sequence[Path], session: str, kinds: Sequence[str] | None) -> list[Row]:
+def gather(paths: Sequence[Path], session: str, kinds: Sequence[str]) -> list[Row]:
     """`session` is a number, "last", or "mean" for the average over the incremental sessions."""
     if session not in ("last", "mean") and not session.isdecimal():
         raise NcenetError(f"The session must be a number, last or mean, not '{session}'.")
-    if unknown := [kind for kind in kinds or [] if kind not in SCORES]:
+    if unknown := [kind for kind in kinds if kind not in SCORES]:
         raise NcenetError(f"There are no scores called '{unknown[0]}'. Choose among {', '.join(SCORES)}.")
     runs = list({run.path.resolve(): run for run in _runs(paths, session)}.values())
     if not runs:
@@ -83,7 +84,7 @@ def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
     for path in paths:
         inside = (
             []
-            if (path / "run.json").exists()
+            if (path / RUN_RECORD).exists()
             else sorted(file.parent for pattern in INSIDE for file in path.glob(pattern))
         )
         if not inside and not (path.is_file() and path.parent in parents):

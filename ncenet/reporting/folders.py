@@ -10,10 +10,9 @@ from ncenet.data.collection import Collection
 from ncenet.engine.predictions import Predictions
 from ncenet.errors import NcenetError
 from ncenet.files import occupied, writing
-from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, write_skipped
+from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, SKIPPED_FILE, write_skipped
 from ncenet.progress import bar
 
-SKIPPED = "skipped.csv"
 NAME_BYTES = 200
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. -]|[. ]$')  # On any common file system, or to a shell.
 RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
@@ -26,7 +25,7 @@ def check_free(folder: Path) -> None:
 
 def sort_into(folder: Path, images: Collection, predictions: Predictions, link: bool) -> None:
     """Nothing shows in the folder until every image is written."""
-    folders = _Names(EXPORT_UNKNOWN, SKIPPED)
+    folders = _Names(EXPORT_UNKNOWN, SKIPPED_FILE)
     categories = sorted({(row.category_id, row.category) for row in predictions.rows})
     places = {id_: folders.take(name) for id_, name in categories}
     files = {place: _Names() for place in (EXPORT_UNKNOWN, *places.values())}
@@ -35,7 +34,7 @@ def sort_into(folder: Path, images: Collection, predictions: Predictions, link: 
         (folder / EXPORT_MARK).touch()
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             staging = Path(scratch)
-            write_skipped(staging / SKIPPED, predictions.skipped)
+            write_skipped(staging / SKIPPED_FILE, predictions.skipped)
             for index, row in enumerate(bar("Exporting", "images", predictions.rows)):
                 place, name = EXPORT_UNKNOWN if row.unknown else places[row.category_id], PurePosixPath(row.path)
                 target = staging / place / files[place].take(name.stem, name.suffix)

@@ -8,13 +8,12 @@ import jinja2
 import numpy as np
 
 from ncenet.discovery.clusters import NONE
+from ncenet.engine.gallery import SHOWN
 from ncenet.engine.history import History
 from ncenet.engine.shelf import CONFUSION, GALLERY, Shelf
 from ncenet.files import publish
 from ncenet.outputs import REPORT
 from ncenet.reporting import figures
-
-SHOWN = {"typical": 6, "doubtful": 3, "stray": 24}
 
 
 def write_page(shelf: Shelf, history: History, path: Path) -> None:

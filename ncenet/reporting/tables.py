@@ -11,13 +11,12 @@ from rich.table import Column, Table
 from ncenet.progress import first_rank
 
 if TYPE_CHECKING:
-    from ncenet.benchmark.plan import Section
     from ncenet.data.cache import StoreSummary
     from ncenet.data.manifest import Manifest
     from ncenet.engine.history import Category
     from ncenet.engine.predictions import Discovery, Predictions
 
-STORE_KEYS = ("backbone", "size", "crop", "trained_blocks", "precision", "device", "compiled")
+STORE_KEYS = ("backbone", "size", "crop", "kind", "trained_blocks", "precision", "device", "compiled")
 INCD = {"all": "All", "old": "Old", "new_j": "New-J", "new_n": "New-N"}
 SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new_separate": "New*"}
 
@@ -100,11 +99,11 @@ def show_cache(root: Path, stores: Sequence["StoreSummary"], cleared: bool) -> N
         show(f"  {store.folder.name}  {store.size / 1e9:6.2f} GB  {store.views:7d} views  {model}")
 
 
-def show_benchmark(section: "Section") -> None:
-    columns = list(dict.fromkeys(column for row in section.rows.values() for column in row))
-    show(f"\n{section.title}")
-    _table(["", *columns], ([case, *map(_figure, map(row.get, columns))] for case, row in section.rows.items()))
-    for remark in section.remarks:
+def show_benchmark(title: str, rows: Mapping[str, Mapping[str, float]], remarks: Sequence[str]) -> None:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    show(f"\n{title}")
+    _table(["", *columns], ([case, *map(_figure, map(row.get, columns))] for case, row in rows.items()))
+    for remark in remarks:
         show(remark)
 
 

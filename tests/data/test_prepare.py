@@ -8,14 +8,14 @@ import webdataset
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.data import shards
+from ncenet.data import shard_writer
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
 from tests.support import class_folders, command, encoded, picture, protocol_file, snapshot
 
 
 def test_stock_webdataset_reads_every_shard(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_IMAGES", 16)
+    monkeypatch.setattr(shard_writer, "SHARD_IMAGES", 16)
     data = tmp_path / "data"
     manifest = ncenet.prepare(source, data, protocol_file(tmp_path))
     assert [shard.count for shard in manifest.splits["session-0"].shards] == [16, 16, 10]

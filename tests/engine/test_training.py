@@ -150,6 +150,18 @@ def test_evaluate_repeats_the_results_and_changes_nothing(reference, data, tmp_p
     assert snapshot(reference) == before
 
 
+def test_kmeans_scores_are_means_over_seeds(data, tiny, tmp_path):
+    settings = tiny | {"base.epochs": 0, "incremental.epochs": 0, "evaluation.restarts": 1, "seed": 1}
+    ncenet.train(data, tmp_path / "one", overrides=settings)
+    singles = [ncenet.evaluate(tmp_path / "one", seed=seed)["sessions"] for seed in range(4, 8)]
+    sessions = ncenet.train(data, tmp_path / "four", overrides=settings | {"evaluation.seeds": 4})["sessions"]
+    assert any(single != singles[0] for single in singles)
+    for number, session in enumerate(sessions):
+        for name, mean in session["kmeans"].items():
+            values = [single[number]["kmeans"][name] for single in singles]
+            assert mean == (None if None in values else pytest.approx(np.mean(values), abs=1e-4))
+
+
 def test_tensorboard_logs(reference):
     def events(name):
         return EventAccumulator(str(reference / "tensorboard" / name)).Reload()

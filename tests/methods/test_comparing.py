@@ -11,6 +11,8 @@ from PIL import Image
 
 import ncenet
 from ncenet import NcenetError
+from ncenet.config.effects import HEADED
+from ncenet.methods.loading import BUILT_IN
 from tests.support import assert_same_weights, command, snapshot, table
 
 
@@ -84,6 +86,29 @@ def test_a_sweep_is_checked_first_and_then_grows(data, tiny, tmp_path):
     assert table(runs / "table.csv")[0]["runs"] == "2"
     (row,) = ncenet.sweep(data, runs, grid=quick | {"incremental.epochs": 0})
     assert (row.runs[0].name, row.label) == ("run-2", "ncenet incremental.epochs=0")
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"incremental.lr": [0.1, 0.2]}, "with incremental.epochs=0"),
+        ({"method": "frozen", "incremental.epochs": [1, 2]}, "on method=frozen"),
+        ({"method": ["frost", "autonovel"], "head.width": [0, 8]}, "on method=frost"),
+        ({"method": "happy", "discovery.min_images": [4, 8]}, "on method=happy"),
+        ({"base.step_epochs": [1, 2]}, "without base.schedule=steps"),
+        ({"method": "ncenet", "ncrl.prototype_count": [5, 9]}, "with ncrl.prototypes=commonalities"),
+        ({"method": "ncenet", "ncrl.threshold": 0.5, "ncrl.neighbours": [1, 2]}, "with an ncrl.threshold"),
+        ({"method": "ncenet", "bckd.loss": "mse", "bckd.temperature": [1, 2]}, "with bckd.loss=mse"),
+    ],
+)
+def test_a_sweep_over_a_setting_that_no_run_reads_is_refused(data, tmp_path, grid, message):
+    with pytest.raises(NcenetError, match=f"no effect {message}"):
+        ncenet.sweep(data, tmp_path / "runs", grid=grid)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_the_config_knows_which_methods_have_a_head():
+    assert {name for name, kind in BUILT_IN.items() if kind.has_head()} == set(HEADED)
 
 
 def variant(run, target, seed, config=None, **record):

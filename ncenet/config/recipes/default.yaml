@@ -42,3 +42,4 @@ discovery:
   min_images: 8
 evaluation:
   restarts: 10
+  seeds: 1

@@ -8,7 +8,7 @@ from ncenet.data.manifest import STAGING, is_prepared
 from ncenet.data.sources.sample import TEST_NAMES, TRAIN_NAMES, Sample, from_file, is_image
 from ncenet.errors import NcenetError
 from ncenet.files import visible
-from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, is_output
+from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, RUN_RECORD, is_output
 from ncenet.progress import note
 
 
@@ -51,7 +51,7 @@ def _ours(path: Path) -> bool:
     """Prepared data, a run folder, an export, a table or a report that lies inside the source."""
     if not path.is_dir():
         return not is_image(path) and path.is_file() and is_output(path)
-    marks = [STAGING], [EXPORT_MARK], ["run.json", "config.yaml"]
+    marks = [STAGING], [EXPORT_MARK], [RUN_RECORD, "config.yaml"]
     return os.access(path, os.X_OK) and (
         is_prepared(path) or any(all((path / name).exists() for name in mark) for mark in marks)
     )

@@ -12,9 +12,8 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from ncenet.data.sources.sample import Sample, from_file, is_image
 from ncenet.errors import NcenetError, brief
-from ncenet.outputs import from_cell
+from ncenet.outputs import WORKBOOKS, from_cell
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 MAX_BYTES = 256 * 2**20
 HEADER_ROWS = 100

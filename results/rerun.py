@@ -1,0 +1,48 @@
+"""Run an experiment of experiments.yaml, under data/ and runs/, and keep its result files in results/NAME."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+import ncenet
+from ncenet.cli.options import Settings, parse_settings
+from ncenet.reporting.publishing import table
+
+EXPERIMENTS = yaml.safe_load(Path(__file__).with_name("experiments.yaml").read_bytes())
+
+
+def rerun(
+    name: Annotated[str, typer.Argument(help=", ".join(EXPERIMENTS))],
+    settings: Settings = None,
+    source: Annotated[str, typer.Option(help="CIFAR-100, as for `ncenet prepare`.")] = "cifar100",
+) -> None:
+    """Repeat the command to resume."""
+    if name not in EXPERIMENTS:
+        raise typer.BadParameter(f"choose from {', '.join(EXPERIMENTS)}")
+    experiment = EXPERIMENTS[name]
+    data, kept = Path("data", experiment["protocol"]), Path("results", name)
+    if not data.exists():
+        ncenet.prepare(source, data, experiment["protocol"])
+    grid = experiment["grid"] | parse_settings(settings)
+    rows = ncenet.sweep(data, Path("runs", experiment["runs"]), experiment["recipe"], grid)
+    for earlier in list(kept.glob("*/run.json")):
+        for file in (earlier, earlier.with_name("results.json")):
+            file.unlink(missing_ok=True)
+    for run in (run for row in rows for run in row.runs):
+        (kept / run.name).mkdir(parents=True, exist_ok=True)
+        record = json.loads((run / "run.json").read_bytes())
+        record |= {"data": data.as_posix(), "base": Path(record["base"]).name}  # They were this machine's paths.
+        (kept / run.name / "run.json").write_text(json.dumps(record, indent=1))
+        shutil.copyfile(run / "results.json", kept / run.name / "results.json")
+    print(table(rows, "markdown"))
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(rerun)
+    except ncenet.NcenetError as error:
+        raise SystemExit(f"Error: {error}") from None

@@ -1,0 +1,105 @@
+"""The manual's commands, examples, links and results."""
+
+import json
+import re
+import runpy
+import shlex
+
+import pytest
+import typer
+import yaml
+from typer.testing import CliRunner
+
+import ncenet
+from ncenet.cli import app
+from ncenet.cli.options import parse_settings
+from ncenet.config import load_config, load_protocol
+from tests.support import ROOT, class_folders, loose_images, table, words
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RERUN = runpy.run_path(ROOT / "results/rerun.py")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(block):
+    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
+    return [line[1:] for line in lines if line[:1] == ["ncenet"]]
+
+
+@pytest.fixture
+def desk(tiny, tmp_path, monkeypatch):
+    """The folders that the pages name, and a recipe that needs no download."""
+    monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "labelled", classes=6, count=10)
+    loose_images(tmp_path / "week-1", dict.fromkeys(range(6), 8) | {6: 40, 7: 30}, start=100)
+    loose_images(tmp_path / "week-2", dict.fromkeys(range(8), 2), start=500)
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({key: str(value) for key, value in tiny.items()}))
+    return tmp_path
+
+
+def test_the_walk_through(desk):
+    walk = commands(blocks("docs/own-images.md", "sh")[0])
+    own = [line for block in blocks("README.md", "sh") for line in commands(block) if "runs/mine" in line]
+    assert len(own) >= 2
+    assert all(line in walk for line in own)
+    for line in walk + commands(blocks("docs/training.md", "sh")[0])[:2]:
+        result = CliRunner().invoke(app, ["tiny.yaml" if word == "small" else word for word in line])
+        assert result.exit_code == 0, (line, result.output, result.exception)
+    assert "sneaker" in {row["category"] for row in table("week-2.csv")}
+    assert len(list(desk.glob("sorted/*/*.png"))) == 16
+    assert (desk / "runs/mine/report.html").exists()
+
+
+def test_the_python_examples(desk, capsys):
+    (desk / "quick.yaml").write_text("{extends: tiny.yaml, batch_size: 256, base.epochs: 1, incremental.epochs: 1}")
+    for page in ("own-images", "training", "formats", "comparing"):
+        (code,) = blocks(f"docs/{page}.md", "python")
+        exec(code.replace('"small"', '"tiny.yaml"').replace('"demo"', '"quick.yaml"'), {})
+    assert "new-6" in capsys.readouterr().out
+    assert len(ncenet.categories("runs/digits")) >= 6
+    assert "frost" in (desk / "table.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_have_real_options_and_links_lead_somewhere(page):
+    group = typer.main.get_command(app)
+    for name, *arguments in (line for block in blocks(page, "sh") for line in commands(block)):
+        if any("[" in word for word in arguments):  # A synopsis.
+            continue
+        given = group.commands[name].make_context(name, arguments).params
+        settings = {key: value.split(",")[-1] for key, value in parse_settings(given.get("settings")).items()}
+        if "recipe" in given and not settings.get("method", "").endswith(".py"):
+            load_config(given["recipe"] or "paper", settings)
+        if "protocol" in given:
+            load_protocol(given["protocol"])
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}, anchor
+
+
+@pytest.mark.parametrize("name", RERUN["EXPERIMENTS"])
+def test_each_experiment_has_possible_settings(name):
+    experiment = RERUN["EXPERIMENTS"][name]
+    assert load_protocol(experiment["protocol"]).classes_seen(load_protocol(experiment["protocol"]).sessions) == 100
+    first = {key: value[0] if isinstance(value, list) else value for key, value in experiment["grid"].items()}
+    for key, values in experiment["grid"].items():
+        if isinstance(values, list):
+            assert len({load_config(experiment["recipe"], first | {key: v}).model_dump_json() for v in values}) > 1
+
+
+def test_an_experiment_keeps_files_that_give_its_table(data, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/cifar100-happy").symlink_to(data)
+    for seed in (1, 0):
+        RERUN["rerun"]("happy", words(tiny | {"seed": seed, "base.epochs": 1, "incremental.epochs": 1}))
+    ran = ncenet.compare(["runs/happy/method=frozen-2", "runs/happy/method=happy-2"])
+    assert [row.scores for row in ncenet.compare("results/happy")] == [row.scores for row in ran]
+    record = json.loads((tmp_path / "results/happy/method=happy-2/run.json").read_text())
+    assert (record["data"], record["base"]) == ("data/cifar100-happy", "method=happy")
