@@ -1,6 +1,7 @@
-"""The span in which a launch's processes work as one. A single process needs nothing here, and imports no torch."""
+"""The span in which a launch's processes work as one. A process with no launcher imports no torch here."""
 
 import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -16,6 +17,11 @@ def job() -> Iterator[None]:
     launcher.refuse_lone_process()
     if launcher.processes() == 1:
         yield
+        if "LOCAL_RANK" in os.environ:  # A launcher gives even one process a group.
+            from ncenet.distributed import disband
+
+            atexit.unregister(disband)
+            atexit.register(disband)
         return
 
     from ncenet.engine.watch import Watch
