@@ -45,7 +45,7 @@ def test_deepspeed_config_files(tmp_path):
     script = """
 import os, sys
 from ncenet import NcenetError
-from ncenet.engine.zero import plugin
+from ncenet.engine.zero_config import plugin
 for os.environ["ACCELERATE_DEEPSPEED_CONFIG_FILE"] in sys.argv[1:]:
     try:
         config = plugin().deepspeed_config
