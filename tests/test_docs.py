@@ -103,3 +103,13 @@ def test_an_experiment_keeps_files_that_give_its_table(data, tiny, tmp_path, mon
     assert [row.scores for row in ncenet.compare("results/happy")] == [row.scores for row in ran]
     record = json.loads((tmp_path / "results/happy/method=happy-2/run.json").read_text())
     assert (record["data"], record["base"]) == ("data/cifar100-happy", "method=happy")
+
+
+def test_the_documented_figures_are_those_of_the_kept_files():
+    page = (ROOT / "docs/results.md").read_text()
+    rows = ncenet.compare(ROOT / "results/happy")
+    assert [len(row.runs) for row in rows] == [3, 3]
+    for row in rows:
+        spreads = (row.scores[name] for name in ("All", "Old", "New", "Categories", "k-means All"))
+        assert " | ".join(f"{mean:.1f} ± {deviation:.1f}" for mean, deviation in spreads) in page
+        assert " | ".join(f"{spread.mean:.1f}" for spread in row.curves["All"].values()) in page
