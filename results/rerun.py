@@ -10,6 +10,7 @@ import yaml
 
 import ncenet
 from ncenet.cli.options import Settings, parse_settings
+from ncenet.outputs import RUN_RECORD
 from ncenet.reporting.publishing import table
 
 EXPERIMENTS = yaml.safe_load(Path(__file__).with_name("experiments.yaml").read_bytes())
@@ -29,14 +30,14 @@ def rerun(
         ncenet.prepare(source, data, experiment["protocol"])
     grid = experiment["grid"] | parse_settings(settings)
     rows = ncenet.sweep(data, Path("runs", experiment["runs"]), experiment["recipe"], grid)
-    for earlier in list(kept.glob("*/run.json")):
+    for earlier in list(kept.glob(f"*/{RUN_RECORD}")):
         for file in (earlier, earlier.with_name("results.json")):
             file.unlink(missing_ok=True)
     for run in (run for row in rows for run in row.runs):
         (kept / run.name).mkdir(parents=True, exist_ok=True)
-        record = json.loads((run / "run.json").read_bytes())
+        record = json.loads((run / RUN_RECORD).read_bytes())
         record |= {"data": data.as_posix(), "base": Path(record["base"]).name}  # They were this machine's paths.
-        (kept / run.name / "run.json").write_text(json.dumps(record, indent=1))
+        (kept / run.name / RUN_RECORD).write_text(json.dumps(record, indent=1))
         shutil.copyfile(run / "results.json", kept / run.name / "results.json")
     print(table(rows, "markdown"))
 

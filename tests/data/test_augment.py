@@ -117,4 +117,4 @@ def test_image_modes_become_upright_rgb():
     assert pixels(Image.new("L", (8, 4)), "JPEG", exif=turned).shape == (8, 4, 3)
     assert pixels(Image.new("L", (5000, 2))).shape == (2, 8, 3)
     with pytest.raises(BadImage, match="megapixels"):
-        check(encoded(Image.new("1", (9000, 9000))))
+        check(encoded(Image.new("1", (9500, 9500))))
