@@ -1,7 +1,8 @@
 """The incremental step with fresh augmentations, from image bytes to updated weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ def measure_step(plan: Plan) -> Section:
             torch.compiler.reset()
         for precision in dict.fromkeys(["fp32"] * plan.baselines + [runtime.precision]):
             case = config.model_copy(update={"precision": precision})
-            seconds[f"ncenet, {precision}"] = _ours(plan, case, few, images)
+            seconds |= {f"ncenet, {precision}{when}": taken for when, taken in _ours(plan, case, few, images)}
     rows = {
         case: {"Seconds": taken, "Images/s": config.batch_size / taken} | against(plan, 1, taken)
         for case, taken in seconds.items()
@@ -63,7 +64,8 @@ def _baseline(plan: Plan, config: Config, runtime: Runtime, tuned: bool, few: Im
     return _time(plan, runtime.device, None if tuned else stepper(few), stepper(images))
 
 
-def _ours(plan: Plan, config: Config, few: ImageSet, images: ImageSet) -> float:
+def _ours(plan: Plan, config: Config, few: ImageSet, images: ImageSet) -> Iterator[tuple[str, float]]:
+    """The first epoch's step. On a GPU also a later one's, whose images are decoded: a CPU would show no difference."""
     with open_context(config, pretrained=False) as context:
 
         def learner(images: ImageSet) -> Learner:
@@ -72,7 +74,11 @@ def _ours(plan: Plan, config: Config, few: ImageSet, images: ImageSet) -> float:
         with closing(learner(few)) as first:
             first.step(0)
         with closing(learner(images)) as timed:
-            return _time(plan, context.runtime.device, None if config.compile else lambda: None, lambda: timed.step(0))
+            device, step = context.runtime.device, partial(timed.step, 0)
+            yield "", _time(plan, device, None if config.compile else lambda: None, step)
+            if device.type == "cuda":
+                with context.feed.holding(images, 0):
+                    yield ", later epochs", _time(plan, device, None, step)
 
 
 def _time(plan: Plan, device: torch.device, quick: Callable[[], object] | None, step: Callable[[], object]) -> float:

@@ -18,7 +18,7 @@ from ncenet.data.shards import ImageSet
 from ncenet.data.views import Views, fixed_views, identities
 from ncenet.distributed import Rows
 from ncenet.engine import termination
-from ncenet.engine.resident import Resident
+from ncenet.engine.resident import Resident, ResidentPixels
 from ncenet.engine.runtime import DTYPES, Runtime
 from ncenet.errors import NcenetError
 from ncenet.models.backbone import Backbone
@@ -27,6 +27,7 @@ from ncenet.progress import bar
 from ncenet.transfers import download, upload
 
 FILL_ROUND_SECONDS = 10
+PIXEL_BYTES = GB // 2  # Host memory for a session's decoded images, with the cache off.
 
 
 class TokenFeed:
@@ -47,6 +48,7 @@ class TokenFeed:
         budget = config.cache.budget_gb * GB
         self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
         self._resident: Resident | None = None
+        self._pixels = ResidentPixels(0)
         self._in_flight: tuple[list[Key], Callable[[], list[np.ndarray]]] | None = None
 
     def close(self) -> None:
@@ -70,14 +72,18 @@ class TokenFeed:
 
     @contextmanager
     def holding(self, images: ImageSet, budget: float) -> Iterator[None]:
-        """In here, up to `budget` bytes of the images' training views stay on the device once they have been read."""
+        """In here, up to `budget` bytes of the images' training views stay on the device once they have been read.
+
+        With the cache off, decoded images stay on the host instead.
+        """
         shape = self._backbone.token_shape
         capacity = int(min(len(images) * self._views, budget / (2 * math.prod(shape))))
         self._resident = Resident(capacity, shape, self._device) if capacity else None
+        self._pixels = ResidentPixels(0 if self.store else PIXEL_BYTES)
         try:
             yield
         finally:
-            self._resident = None
+            self._resident, self._pixels = None, ResidentPixels(0)
             torch.cuda.empty_cache()  # Or a later small tensor would hold on to the whole block.
 
     def tokens(self, images: ImageSet, views: Views) -> Tensor:
@@ -149,11 +155,15 @@ class TokenFeed:
         self._in_flight = cache_keys(images, views[kept]), wait
         return tokens
 
+    def _decode(self, images: ImageSet, indices: np.ndarray) -> Iterator[np.ndarray]:
+        each = mapper(self._decoders, images.size(indices), len(indices))
+        return each(lambda index: images.pixels(index, self._backbone.augmenter.short_side), indices)
+
     def _compute(self, images: ImageSet, views: Views, dtype: torch.dtype = torch.float32) -> Tensor:
         augmenter = self._backbone.augmenter
         distinct, which = np.unique(views.indices, return_inverse=True)
-        each = mapper(self._decoders, images.size(distinct), len(distinct))
-        pixels = list(each(lambda index: images.pixels(index, augmenter.short_side), distinct))
+        digests = list(map(bytes, images.digests[distinct]))
+        pixels = self._pixels.fetch(digests, lambda absent: self._decode(images, distinct[absent]))
         tokens = torch.empty((len(views), *self._backbone.token_shape), dtype=dtype, device=self._device)
         for start in range(0, len(views), self.pass_size):
             termination.check_alone()

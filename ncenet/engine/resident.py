@@ -1,6 +1,6 @@
-"""A session's cached tokens in the device's own memory, where a step finds them without the disk or the host."""
+"""What a session keeps at hand for its later epochs: cached tokens in the device's memory, or else decoded images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -30,3 +30,20 @@ class Resident:
             self._used += len(kept)
             tokens.index_copy_(0, upload(absent, device), loaded)
         return tokens
+
+
+class ResidentPixels:
+    """The first `room` bytes of images that it is asked for. A GPU trains on small images faster than they decode."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._kept: dict[bytes, np.ndarray] = {}
+
+    def fetch(self, digests: Sequence[bytes], load: Callable[[np.ndarray], Iterable[np.ndarray]]) -> list[np.ndarray]:
+        """`load` gives the images at some positions in `digests`."""
+        absent = np.flatnonzero([digest not in self._kept for digest in digests])
+        loaded = {digests[position]: pixels for position, pixels in zip(absent, load(absent), strict=True)}
+        for digest, pixels in loaded.items():
+            if pixels.nbytes <= self._room:
+                self._kept[digest], self._room = pixels, self._room - pixels.nbytes
+        return [loaded[digest] if digest in loaded else self._kept[digest] for digest in digests]

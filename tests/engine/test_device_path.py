@@ -13,6 +13,7 @@ from ncenet.config import load_config
 from ncenet.config.schema import METHODS
 from ncenet.data.cache import TokenStore
 from ncenet.data.views import centre_views
+from ncenet.engine import feed
 from ncenet.engine.context import open_context
 from ncenet.engine.feed import TokenFeed
 from ncenet.engine.learner import Learner
@@ -103,6 +104,25 @@ def test_a_resident_session_reads_each_view_once(reference, data, tiny, tmp_path
     ncenet.train(data, tmp_path / "run", overrides=tiny | {"cache.resident_gb": 1})
     assert_same_weights(tmp_path / "run", reference)
     assert sum(counts) == 2 * (42 + 16 + 16)
+
+
+def test_fresh_views_decode_each_image_once_while_there_is_room(data, tiny, tmp_path, monkeypatch):
+    decode, counts = TokenFeed._decode, {}
+
+    def counted(self, images, indices):
+        counts[room] += len(indices)
+        return decode(self, images, indices)
+
+    monkeypatch.setattr(TokenFeed, "_decode", counted)
+    image = 20 * 20 * 3
+    for room in (0, 10 * image, 1000 * image):
+        counts[room] = 0
+        monkeypatch.setattr(feed, "PIXEL_BYTES", room)
+        ncenet.train(data, tmp_path / f"{room}/run", overrides=tiny | {"cache.views": 0}, last_session=0)
+        assert_same_weights(tmp_path / f"{room}/run", tmp_path / "0/run")
+    none, some, enough = counts.values()
+    assert none - enough == 3 * (40 + 15) - (42 + 15)  # Each epoch has 5 batches of 8, and 15 validation images.
+    assert none > some > enough
 
 
 def test_the_trunk_starts_on_a_batch_before_the_last_one_is_written(tiny, monkeypatch):
