@@ -12,7 +12,6 @@ import os
 import re
 import shutil
 import struct
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from io import FileIO
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 from filelock import FileLock
+from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but takes longer than reading the row.
 
 from ncenet.files import LOCK, writing
 from ncenet.progress import note
@@ -138,8 +138,9 @@ class TokenStore:
                 # Both files append, so first cut off whatever a killed writer left behind.
                 index.truncate(self._count * RECORD.size)
                 tokens.truncate(self._count * self._row_bytes)
-                _append(tokens, b"".join(row.data for _, row in new[:room]))
-                _append(index, b"".join(RECORD.pack(*key, zlib.crc32(row.data)) for key, row in new[:room]))
+                for _, row in new[:room]:
+                    _append(tokens, row.data)
+                _append(index, b"".join(RECORD.pack(*key, crc32(row.data)) for key, row in new[:room]))
                 self._synchronise()
             if room < len(new):
                 reason = "has reached cache.budget_gb" if spare_budget < spare_disk else "is on a nearly full disk"
@@ -153,7 +154,7 @@ class TokenStore:
         self._files[0].seek(row * self._row_bytes)
         if self._files[0].readinto(out) != self._row_bytes:
             return False
-        return row not in self._unchecked or self._unchecked.pop(row) == zlib.crc32(out)
+        return row not in self._unchecked or self._unchecked.pop(row) == crc32(out)
 
     def _synchronise(self) -> None:
         """NFS sends a machine's writes when it closes a file, and shows it those of others when it opens one."""
@@ -186,7 +187,7 @@ class TokenStore:
         )
 
 
-def _append(file: FileIO, content: bytes) -> None:
-    rest = memoryview(content)
+def _append(file: FileIO, content: bytes | memoryview) -> None:
+    rest = memoryview(content).cast("B")
     while rest:  # An unbuffered write may stop short.
         rest = rest[file.write(rest) :]
