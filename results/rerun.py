@@ -25,21 +25,25 @@ def rerun(
     if name not in EXPERIMENTS:
         raise typer.BadParameter(f"choose from {', '.join(EXPERIMENTS)}")
     experiment = EXPERIMENTS[name]
-    data, kept = Path("data", experiment["protocol"]), Path("results", name)
+    data, folder = Path("data", experiment["protocol"]), Path("runs", experiment["runs"])
     if not data.exists():
         ncenet.prepare(source, data, experiment["protocol"])
-    grid = experiment["grid"] | parse_settings(settings)
-    rows = ncenet.sweep(data, Path("runs", experiment["runs"]), experiment["recipe"], grid)
+    grids = [experiment["grid"] | change | parse_settings(settings) for change in experiment.get("each", [{}])]
+    runs = [run for grid in grids for row in ncenet.sweep(data, folder, experiment["recipe"], grid) for run in row.runs]
+    keep(runs, data, Path("results", name))
+    print(table(ncenet.compare(runs), "markdown"))
+
+
+def keep(runs: list[Path], data: Path, kept: Path) -> None:
     for earlier in list(kept.glob(f"*/{RUN_RECORD}")):
         for file in (earlier, earlier.with_name("results.json")):
             file.unlink(missing_ok=True)
-    for run in (run for row in rows for run in row.runs):
+    for run in runs:
         (kept / run.name).mkdir(parents=True, exist_ok=True)
         record = json.loads((run / RUN_RECORD).read_bytes())
         record |= {"data": data.as_posix(), "base": Path(record["base"]).name}  # They were this machine's paths.
         (kept / run.name / RUN_RECORD).write_text(json.dumps(record, indent=1))
         shutil.copyfile(run / "results.json", kept / run.name / "results.json")
-    print(table(rows, "markdown"))
 
 
 if __name__ == "__main__":

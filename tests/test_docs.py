@@ -1,5 +1,6 @@
 """The manual's commands, examples, links and results."""
 
+import itertools
 import json
 import re
 import runpy
@@ -14,7 +15,9 @@ import ncenet
 from ncenet.cli import app
 from ncenet.cli.options import parse_settings
 from ncenet.config import load_config, load_protocol
-from tests.support import ROOT, class_folders, loose_images, table, words
+from ncenet.engine.record import changes
+from ncenet.engine.run_folder import RunFolder
+from tests.support import ROOT, class_folders, command, loose_images, table, words
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RERUN = runpy.run_path(ROOT / "results/rerun.py")
@@ -84,13 +87,17 @@ def test_commands_have_real_options_and_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("name", RERUN["EXPERIMENTS"])
-def test_each_experiment_has_possible_settings(name):
+def test_the_kept_runs_are_those_that_an_experiment_trains(name):
     experiment = RERUN["EXPERIMENTS"][name]
     assert load_protocol(experiment["protocol"]).classes_seen(load_protocol(experiment["protocol"]).sessions) == 100
-    first = {key: value[0] if isinstance(value, list) else value for key, value in experiment["grid"].items()}
-    for key, values in experiment["grid"].items():
-        if isinstance(values, list):
-            assert len({load_config(experiment["recipe"], first | {key: v}).model_dump_json() for v in values}) > 1
+    planned = []
+    for change in experiment.get("each", [{}]):
+        grid = {key: v if isinstance(v, list) else [v] for key, v in (experiment["grid"] | change).items()}
+        runs = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+        planned += [load_config(experiment["recipe"], run) for run in runs]
+    found = [RunFolder(path.parent).record().config for path in (ROOT / "results" / name).glob("*/run.json")]
+    same = [[changes(config, other).keys() <= {"precision"} for other in found] for config in planned]
+    assert {sum(line) for line in (*same, *zip(*same, strict=True))} == {1}
 
 
 def test_an_experiment_keeps_files_that_give_its_table(data, tiny, tmp_path, monkeypatch):
@@ -105,11 +112,50 @@ def test_an_experiment_keeps_files_that_give_its_table(data, tiny, tmp_path, mon
     assert (record["data"], record["base"]) == ("data/cifar100-happy", "method=happy")
 
 
-def test_the_documented_figures_are_those_of_the_kept_files():
-    page = (ROOT / "docs/results.md").read_text()
-    rows = ncenet.compare(ROOT / "results/happy")
-    assert [len(row.runs) for row in rows] == [3, 3]
-    for row in rows:
-        spreads = (row.scores[name] for name in ("All", "Old", "New", "Categories", "k-means All"))
-        assert " | ".join(f"{mean:.1f} ± {deviation:.1f}" for mean, deviation in spreads) in page
-        assert " | ".join(f"{spread.mean:.1f}" for spread in row.curves["All"].values()) in page
+def test_other_readings_start_from_a_runs_own_score(reference, tmp_path):
+    process = command("python", "results/readings.py", reference, tmp_path / "readings.json", "--seeds", 1)
+    assert process.returncode == 0, process.stderr
+    rows = json.loads((tmp_path / "readings.json").read_text())
+    assert rows["As scored"] == RunFolder(reference).results()["sessions"][-1]["kmeans"]
+    assert rows["The best of 2 seeds, by test labels"]["all"] >= rows["As scored"]["all"]
+
+
+def kept(name, **options):
+    return ncenet.compare(ROOT / "results" / name, scores=["classifier", "kmeans", "separate"], **options)
+
+
+def cells(spreads):
+    return " | ".join(f"{mean:.1f}" + ("" if spread is None else f" ± {spread:.1f}") for mean, spread in spreads)
+
+
+SEPARATE = "k-means All, k-means Old*, k-means New*"
+
+
+@pytest.mark.parametrize(
+    ("name", "page", "session", "columns"),
+    [
+        ("happy", "results", "last", "All, Old, New, Categories, k-means All"),
+        ("best", "results", "last", "All, Old, New, Categories"),
+        ("best", "results", "last", "k-means All, k-means Old, k-means New"),
+        ("paper", "results", "last", "All, Old, New"),
+        *(
+            ("paper", "reproduction", n, "k-means All, k-means Old, k-means New, k-means Old*, k-means New*")
+            for n in "1234"
+        ),
+        ("choices", "reproduction", "last", SEPARATE),
+        *((f"table-{number}", "reproduction", "last", SEPARATE) for number in "3456"),
+        *((f"table-{number}", "reproduction", "mean", "k-means All") for number in "3456"),
+    ],
+)
+def test_the_documented_figures_are_those_of_the_kept_files(name, page, session, columns):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    for row in kept(name, session=session):
+        assert f"| {cells(row.scores[column] for column in columns.split(', '))} |" in text
+
+
+def test_the_documented_curves_and_readings_are_those_of_the_kept_files():
+    text = (ROOT / "docs/results.md").read_text() + (ROOT / "docs/reproduction.md").read_text()
+    for row in kept("happy"):
+        assert cells((spread.mean, None) for spread in row.curves["All"].values()) in text
+    for name, scores in json.loads((ROOT / "results/paper/readings.json").read_text()).items():
+        assert f"| {name} | {cells((scores[key], None) for key in ('all', 'old_separate', 'new_separate'))} |" in text

@@ -42,7 +42,7 @@ class ResidentPixels:
     def fetch(self, digests: Sequence[bytes], load: Callable[[np.ndarray], Iterable[np.ndarray]]) -> list[np.ndarray]:
         """`load` gives the images at some positions in `digests`."""
         absent = np.flatnonzero([digest not in self._kept for digest in digests])
-        loaded = {digests[position]: pixels for position, pixels in zip(absent, load(absent), strict=True)}
+        loaded = {digests[position]: pixels for position, pixels in zip(absent.tolist(), load(absent), strict=True)}
         for digest, pixels in loaded.items():
             if pixels.nbytes <= self._room:
                 self._kept[digest], self._room = pixels, self._room - pixels.nbytes
