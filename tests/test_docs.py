@@ -9,6 +9,7 @@ import shlex
 import pytest
 import typer
 import yaml
+from scipy.stats import dunnett
 from typer.testing import CliRunner
 
 import ncenet
@@ -159,3 +160,25 @@ def test_the_documented_curves_and_readings_are_those_of_the_kept_files():
         assert cells((spread.mean, None) for spread in row.curves["All"].values()) in text
     for name, scores in json.loads((ROOT / "results/paper/readings.json").read_text()).items():
         assert f"| {name} | {cells((scores[key], None) for key in ('all', 'old_separate', 'new_separate'))} |" in text
+
+
+@pytest.mark.parametrize(
+    ("session", "column", "bound", "beyond"),
+    [
+        ("last", "k-means All", "1.3 in All", ["ncrl.weight=1"]),
+        ("last", "k-means Old*", "1.0 in Old", ["ncrl.weight=1"]),
+        ("last", "k-means New*", "2.9 in New", []),
+        ("mean", "k-means All", "0.7 in Mean", ["ncrl.weight=1"]),
+    ],
+)
+def test_which_ablations_exceed_the_noise(session, column, bound, beyond):
+    variants = {}
+    for run in {run.name: run for run in ROOT.glob("results/table-*/*")}.values():  # The tables share NCENet's runs.
+        (row,) = kept(run, session=session)
+        variants.setdefault(run.name.partition(",")[2], []).append(row.scores[column].mean)
+    whole = variants.pop("ncrl.weight=0.1")
+    outcome = dunnett(*variants.values(), control=whole, random_state=0)
+    assert [name for name, p in zip(variants, outcome.pvalue, strict=True) if p < 0.05] == beyond
+    interval = outcome.confidence_interval()
+    assert (interval.high[0] - interval.low[0]) / 2 == pytest.approx(float(bound[:3]), abs=0.06)
+    assert bound in (ROOT / "docs/reproduction.md").read_text()
