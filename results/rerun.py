@@ -31,7 +31,7 @@ def rerun(
     grids = [experiment["grid"] | change | parse_settings(settings) for change in experiment.get("each", [{}])]
     runs = [run for grid in grids for row in ncenet.sweep(data, folder, experiment["recipe"], grid) for run in row.runs]
     keep(runs, data, Path("results", name))
-    print(table(ncenet.compare(runs), "markdown"))
+    print(table(ncenet.compare(runs, scores=["classifier", "kmeans", "separate"]), "markdown"))
 
 
 def keep(runs: list[Path], data: Path, kept: Path) -> None:
