@@ -12,11 +12,10 @@ from sklearn.preprocessing import normalize
 import ncenet
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
-from ncenet.discovery.clusters import group_sums
 from ncenet.engine.opening import reopen_run
 from ncenet.engine.run_folder import RunFolder
-from ncenet.evaluation.clustering import Scores, mean_scores, score
-from ncenet.evaluation.kmeans import kmeans, kmeans_from
+from ncenet.evaluation.clustering import Scores, informed_clusters, mean_scores, score
+from ncenet.evaluation.kmeans import kmeans
 from ncenet.methods import GCD
 
 
@@ -52,8 +51,7 @@ def read(encoded: Encoded, seeds: int) -> dict[str, Scores]:
     def draws(points: np.ndarray, count: int, starts: int = restarts) -> list[Scores]:
         return [score(kmeans(points, classes, seed, starts), labels, classes, base_classes) for seed in range(count)]
 
-    usual, (sums, counts) = draws(units, 2 * seeds), group_sums(units, labels, classes)
-    informed = kmeans_from(units, (sums / counts[:, None]).astype(units.dtype))
+    usual, informed = draws(units, 2 * seeds), informed_clusters(units, labels)
     return {
         "As scored": mean_scores(usual[:seeds]),
         f"One start instead of {restarts}": mean_scores(draws(units, seeds, 1)),

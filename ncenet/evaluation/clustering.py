@@ -11,9 +11,12 @@ Scores = dict[str, float | None]
 def validation_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
     """k-means accuracy from a start at the class means, so that no lucky seed can choose the epoch."""
     classes, labels = np.unique(labels, return_inverse=True)
-    means = np.stack([features[labels == label].mean(0) for label in range(len(classes))])
-    clusters = kmeans_from(features, means)
-    return 100 * float(np.mean(match(clusters, labels, len(classes)) == labels))
+    return 100 * float(np.mean(match(informed_clusters(features, labels), labels, len(classes)) == labels))
+
+
+def informed_clusters(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """k-means, started at the class means."""
+    return kmeans_from(features, np.stack([features[labels == label].mean(0) for label in np.unique(labels)]))
 
 
 def confusion(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
