@@ -10,14 +10,14 @@ import typer
 from sklearn.preprocessing import normalize
 
 import ncenet
-from ncenet.api.settings import data_folder, reopened
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
-from ncenet.engine.opening import reopen_run
-from ncenet.engine.run_folder import RunFolder
 from ncenet.evaluation.clustering import Scores, informed_clusters, mean_scores, score
 from ncenet.evaluation.kmeans import kmeans
 from ncenet.methods import GCD
+from ncenet.runs.store import RunStore
+from ncenet.workflows.open_run import reopen_run
+from ncenet.workflows.settings import data_folder, reopened
 
 
 class Encoded(NamedTuple):
@@ -29,7 +29,7 @@ class Encoded(NamedTuple):
 
 
 def encode(path: Path) -> Encoded:
-    run = RunFolder(path)
+    run = RunStore(path)
     if (record := run.record()) is None or not record.benchmark or not run.trained():
         raise ncenet.NcenetError(f"{path} is not a run of `ncenet train` with a finished session.")
     data, config = data_folder(record), reopened(record.config, {})

@@ -11,7 +11,7 @@ import yaml
 import ncenet
 from ncenet.cli.options import Settings, parse_settings
 from ncenet.outputs import RUN_RECORD
-from ncenet.reporting.publishing import table
+from ncenet.reporting.comparison_output import table
 
 EXPERIMENTS = yaml.safe_load(Path(__file__).with_name("experiments.yaml").read_bytes())
 

@@ -1,3 +1,5 @@
+import re
+import shutil
 import socket
 
 import pytest
@@ -6,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 import ncenet
-from tests.support import class_folders, protocol_file, randomise
+from tests.support import ROOT, class_folders, loose_images, protocol_file, randomise
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -74,3 +76,60 @@ def closed_port():
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         yield bound.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def week(tmp_path_factory):
+    """Two new classes among the six labelled ones. A file's name starts with its class."""
+    return loose_images(tmp_path_factory.mktemp("week"), dict.fromkeys(range(6), 8) | {6: 40, 7: 30}, start=100)
+
+
+@pytest.fixture(scope="session")
+def stages(tiny, week, tmp_path_factory):
+    """A run after `fit` and after `discover`, with the labelled images deleted in between."""
+    folder = tmp_path_factory.mktemp("stages")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NCENET_CACHE", str(folder / "cache"))
+        ncenet.fit(class_folders(folder / "labelled", classes=6, count=10), folder / "fitted", overrides=tiny)
+        shutil.rmtree(folder / "labelled")
+        ncenet.discover(shutil.copytree(folder / "fitted", folder / "grown"), week)
+    return folder
+
+
+@pytest.fixture
+def fitted(stages, tmp_path):
+    return shutil.copytree(stages / "fitted", tmp_path / "fitted")
+
+
+@pytest.fixture
+def grown(stages, tmp_path):
+    return shutil.copytree(stages / "grown", tmp_path / "grown")
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Data with two new classes in each of two sessions."""
+    folder = tmp_path_factory.mktemp("pairs")
+    protocol = protocol_file(folder, new_classes=2, new_images=14, seen_images=3)
+    ncenet.prepare(class_folders(folder / "source", 7, 20), folder / "data", protocol)
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def own_method(tmp_path_factory):
+    """The one that the docs show."""
+    path = tmp_path_factory.mktemp("own") / "anchored.py"
+    path.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)[1])
+    return path
+
+
+@pytest.fixture(scope="session")
+def grid(tiny, own_method):
+    return tiny | {"method": ["ncenet", "frozen", "gcd", "frost", "autonovel", "happy", own_method], "cache.views": 0}
+
+
+@pytest.fixture(scope="session")
+def swept(pairs, grid, tmp_path_factory):
+    """Each method's run on one process, by name. Tests only read them."""
+    rows = ncenet.sweep(pairs, tmp_path_factory.mktemp("swept"), grid=grid)
+    return {row.method: row.runs[0] for row in rows}

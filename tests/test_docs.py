@@ -16,8 +16,8 @@ import ncenet
 from ncenet.cli import app
 from ncenet.cli.options import parse_settings
 from ncenet.config import load_config, load_protocol
-from ncenet.engine.record import changes
-from ncenet.engine.run_folder import RunFolder
+from ncenet.runs.metadata import changes
+from ncenet.runs.store import RunStore
 from tests.support import ROOT, class_folders, command, loose_images, table, words
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -96,7 +96,7 @@ def test_the_kept_runs_are_those_that_an_experiment_trains(name):
         grid = {key: v if isinstance(v, list) else [v] for key, v in (experiment["grid"] | change).items()}
         runs = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
         planned += [load_config(experiment["recipe"], run) for run in runs]
-    found = [RunFolder(path.parent).record().config for path in (ROOT / "results" / name).glob("*/run.json")]
+    found = [RunStore(path.parent).record().config for path in (ROOT / "results" / name).glob("*/run.json")]
     same = [[not changes(config.settled_like(other), other) for other in found] for config in planned]
     assert {sum(line) for line in (*same, *zip(*same, strict=True))} == {1}
 
@@ -117,7 +117,7 @@ def test_other_readings_start_from_a_runs_own_score(reference, tmp_path):
     process = command("python", "results/readings.py", reference, tmp_path / "readings.json", "--seeds", 1)
     assert process.returncode == 0, process.stderr
     rows = json.loads((tmp_path / "readings.json").read_text())
-    assert rows["As scored"] == RunFolder(reference).results()["sessions"][-1]["kmeans"]
+    assert rows["As scored"] == RunStore(reference).results()["sessions"][-1]["kmeans"]
     assert rows["The best of 2 seeds, by test labels"]["all"] >= rows["As scored"]["all"]
 
 

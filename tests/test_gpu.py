@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests import GPUS
-from tests.launch.jobs import launch
+from tests.runtime.jobs import launch
 from tests.support import assert_same_weights, command, words
 
 WITH_GPUS = {"CUDA_VISIBLE_DEVICES": GPUS}
@@ -92,14 +92,14 @@ def test_cuda_reports_no_wait_in_a_step(gpus, data, tiny, tmp_path, settings):
     script = """
 import torch
 from ncenet.cli import main
-from ncenet.engine.learner import Learner
-step = Learner.step
-def strict(learner, number):
+from ncenet.training.trainer import Trainer
+step = Trainer.step
+def strict(trainer, number):
     torch.cuda.set_sync_debug_mode("error" if number else "default")
-    losses = step(learner, number)
+    losses = step(trainer, number)
     torch.cuda.set_sync_debug_mode("default")
     return losses
-Learner.step = strict
+Trainer.step = strict
 main("train")
 """
     arguments = "--data", data, "--run", tmp_path / "run", *words(tiny | settings)

@@ -1,8 +1,8 @@
 """The Python API. PyTorch is imported only once the arguments are known to be good, so mistakes show at once."""
 
 from ncenet.api.benchmarks import evaluate, prepare, train
-from ncenet.api.catalogue import categories, discover, export, fit, merge, predict, rename, report, undo
 from ncenet.api.comparisons import compare, sweep
+from ncenet.api.own_images import categories, discover, export, fit, merge, predict, rename, report, undo
 
 __all__ = [
     "categories",

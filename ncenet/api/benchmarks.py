@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ncenet.api.settings import continued, data_folder, remember_data, reopened
-from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
 from ncenet.progress import note
+from ncenet.runtime.job import job, once
+from ncenet.workflows.settings import continued, data_folder, remember_data, reopened
 
 if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest
@@ -54,10 +54,10 @@ def train(
     """
     from ncenet.config import load_config, trust
     from ncenet.data.manifest import NEEDS_DISPLAY, Manifest
-    from ncenet.engine.run_folder import RunFolder
+    from ncenet.runs.store import RunStore
 
     config = load_config(recipe, overrides)
-    folder, manifest = RunFolder(user_path(run)), Manifest.load(user_path(data))
+    folder, manifest = RunStore(user_path(run)), Manifest.load(user_path(data))
     needs_display = once((user_path(data) / NEEDS_DISPLAY).exists)
     config = continued(folder, config, manifest.checksum).settled("centre", "displayed" if needs_display else "stored")
     if needs_display and config.backbone.pixels == "stored":
@@ -72,11 +72,9 @@ def train(
     # With nothing left to train, a weights file must still be read to know that these results are its own.
     local = once(lambda: config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights))
     if sessions or local or base:
-        from ncenet.engine.sessions import train_sessions
+        from ncenet.workflows.benchmark import train_sessions
 
-        train_sessions(
-            config, folder, user_path(data), manifest, sessions, RunFolder(user_path(base)) if base else None
-        )
+        train_sessions(config, folder, user_path(data), manifest, sessions, RunStore(user_path(base)) if base else None)
     return once(folder.results)
 
 
@@ -97,9 +95,9 @@ def evaluate(
     if no shipped recipe has that.
     """
     from ncenet.data.manifest import Manifest
-    from ncenet.engine.run_folder import RunFolder
+    from ncenet.runs.store import RunStore
 
-    folder = RunFolder(user_path(run))
+    folder = RunStore(user_path(run))
     record = once(folder.record)
     if record is None or 0 not in once(folder.trained):
         raise NcenetError(f"{run} is not a run folder with a finished session.")
@@ -115,7 +113,7 @@ def evaluate(
     options = {"backbone.name": "--backbone ", "backbone.weights": "--weights ", "method": "--method "}
     config = reopened(record.config, {key: value for key, value in given.items() if value}, options=options)
 
-    from ncenet.engine.sessions import rescore_sessions
+    from ncenet.workflows.benchmark import rescore_sessions
 
     return rescore_sessions(config, folder, place, manifest, seed)
 

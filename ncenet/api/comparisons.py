@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from ncenet.api.benchmarks import train
-from ncenet.api.settings import continued
-from ncenet.engine.job import job, once
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
 from ncenet.outputs import RUN_RECORD
 from ncenet.progress import note
+from ncenet.runtime.job import job, once
+from ncenet.workflows.settings import continued
 
 if TYPE_CHECKING:
     from ncenet.config import Config
@@ -31,14 +31,14 @@ def compare(runs: Paths, out: Paths = (), *, session: int | str = "last", scores
     Each file in `out` gets a table (.md, .csv, .tex) or a plot (.png, .pdf, .svg). `session` is a number, "last" or
     "mean", and `scores` are among "classifier", "kmeans", "separate" and "incd".
     """
-    from ncenet.reporting import comparison, publishing
+    from ncenet.reporting import comparison, comparison_output
 
     targets = _paths(out)
     for target in targets:
-        publishing.check_target(target)
+        comparison_output.check_target(target)
     rows = comparison.gather(_paths(runs), str(session).lower(), [kind.lower() for kind in scores])
     for target in targets:
-        publishing.write(rows, target)
+        comparison_output.write(rows, target)
     return rows
 
 
@@ -71,8 +71,8 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
     from ncenet.config.effects import why_idle
     from ncenet.config.schema import is_file_method
     from ncenet.data.manifest import Manifest
-    from ncenet.engine.run_folder import RunFolder
-    from ncenet.reporting.publishing import check_target
+    from ncenet.reporting.comparison_output import check_target
+    from ncenet.runs.store import RunStore
 
     values = {key.lower(): value if isinstance(value, list | tuple | range) else [value] for key, value in grid.items()}
     if not 0 < (count := math.prod(map(len, values.values()))) <= MOST_RUNS:
@@ -90,12 +90,12 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
         same = (path for path, other in known.items() if _same(config, other))
         run = next(itertools.chain(same, (path for path in unused if path not in known)))
         if is_file_method(config.method):
-            from ncenet.methods.loading import load_method
+            from ncenet.methods.registry import load_method
 
             load_method(config)
         if run in plan:
             raise NcenetError(f"The sweep has the settings of {run} twice.")
-        known[run], plan[run] = continued(RunFolder(run), config, checksum), overrides
+        known[run], plan[run] = continued(RunStore(run), config, checksum), overrides
     for key in (key for key in keys if len(values[key]) > 1):
         if all(reasons := [why_idle(known[run], key) for run in plan]):
             raise NcenetError(f"The sweep varies {key}, which has no effect {reasons[0]}")
@@ -105,16 +105,16 @@ def _plan(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, Any])
 
 
 def _started(folder: Path) -> dict[Path, "Config"]:
-    from ncenet.engine.run_folder import RunFolder
+    from ncenet.runs.store import RunStore
 
     if (folder / RUN_RECORD).exists():
         raise NcenetError(f"{folder} is a run folder. A sweep needs a folder to keep its runs in.")
-    records = {path.parent: RunFolder(path.parent).record() for path in sorted(folder.glob(f"*/{RUN_RECORD}"))}
+    records = {path.parent: RunStore(path.parent).record() for path in sorted(folder.glob(f"*/{RUN_RECORD}"))}
     return {path: record.config for path, record in records.items() if record}
 
 
 def _same(config: "Config", started: "Config") -> bool:
-    from ncenet.engine.record import changes
+    from ncenet.runs.metadata import changes
 
     files = (config.method, config.backbone.weights) == (started.method, started.backbone.weights)
     return files and not changes(config.settled_like(started), started)

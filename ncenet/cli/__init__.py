@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ncenet import launcher
-from ncenet.cli import benchmarks, catalogue, comparisons, machine
+from ncenet.cli import benchmarks, comparisons, machine, own_images
 from ncenet.errors import NcenetError, brief
+from ncenet.runtime import launcher
 from ncenet.version import __version__
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(catalogue.app)
+app.add_typer(own_images.app)
 app.add_typer(benchmarks.app)
 app.add_typer(comparisons.app)
 app.add_typer(machine.app)

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from ncenet import api
 from ncenet.cli.options import Recipe, Settings, parse_settings
-from ncenet.engine.job import job, once
-from ncenet.reporting import tables
+from ncenet.reporting import terminal
+from ncenet.runtime.job import job, once
 
 app = typer.Typer()
 
@@ -29,7 +29,7 @@ def prepare(
     download_to: Annotated[Path | None, Option(help="Where torchvision finds or downloads CIFAR.")] = None,
 ) -> None:
     """Split a labelled source into sessions, as WebDataset shards with a manifest."""
-    tables.show_manifest(
+    terminal.show_manifest(
         api.prepare(source, data, protocol, seed=seed, class_order=class_order, download_to=download_to)
     )
 
@@ -44,7 +44,7 @@ def train(
     base: Annotated[Path | None, Option(metavar="RUN", help="Take the base session from this run.")] = None,
 ) -> None:
     """Train and score each session. Repeat the command to resume."""
-    tables.show_results(api.train(data, run, recipe, parse_settings(settings), last_session=last_session, base=base))
+    terminal.show_results(api.train(data, run, recipe, parse_settings(settings), last_session=last_session, base=base))
 
 
 @app.command()
@@ -57,7 +57,7 @@ def evaluate(
     seed: Annotated[int | None, Option(help="A seed for k-means other than the run's.")] = None,
 ) -> None:
     """Score a run's saved sessions again."""
-    tables.show_results(api.evaluate(run, data=data, backbone=backbone, weights=weights, method=method, seed=seed))
+    terminal.show_results(api.evaluate(run, data=data, backbone=backbone, weights=weights, method=method, seed=seed))
 
 
 @app.command()
@@ -68,8 +68,8 @@ def demo(
     """Learn six handwritten digits with labels, then discover the other four without."""
     overrides = parse_settings(settings)
     with job():
-        tables.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
-    tables.show_results(api.train(out / "data", out / "run", "demo", overrides))
+        terminal.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
+    terminal.show_results(api.train(out / "data", out / "run", "demo", overrides))
     with job():
         page = once(lambda: api.report(out / "run", out / "report.html"))
-    tables.show(f"Open {page} to see the categories. Give {out / 'run'} to `tensorboard --logdir` for the curves.")
+    terminal.show(f"Open {page} to see the categories. Give {out / 'run'} to `tensorboard --logdir` for the curves.")

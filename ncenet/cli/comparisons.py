@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from ncenet import api
 from ncenet.cli.options import Recipe, parse_settings
-from ncenet.engine.job import job, once
-from ncenet.reporting import tables
+from ncenet.reporting import terminal
+from ncenet.runtime.job import job, once
 
 app = typer.Typer()
 
@@ -24,11 +24,11 @@ def sweep(
     recipe: Recipe = "default",
 ) -> None:
     """Train every combination of some settings, and compare them. Repeat the command to resume."""
-    from ncenet.reporting.publishing import table
+    from ncenet.reporting.comparison_output import table
 
     grid = {key: _items(values) for key, values in parse_settings(settings, lists=True).items()}
-    tables.show(table(api.sweep(data, runs, recipe, grid), "markdown"))
-    tables.show(f"The tables and the plot are in {runs}.")
+    terminal.show(table(api.sweep(data, runs, recipe, grid), "markdown"))
+    terminal.show(f"The tables and the plot are in {runs}.")
 
 
 @app.command()
@@ -42,11 +42,11 @@ def compare(
     scores: Annotated[str, Option(help="Some of classifier,kmeans,separate,incd.")] = "",
 ) -> None:
     """Tabulate runs, with the mean and standard deviation of those that differ only in their seeds."""
-    from ncenet.reporting.publishing import table
+    from ncenet.reporting.comparison_output import table
 
     with job():
         rows = once(lambda: api.compare(runs, out or [], session=session, scores=_items(scores) if scores else []))
-        tables.show(table(rows, form.lower()).replace("\r\n", "\n").rstrip())
+        terminal.show(table(rows, form.lower()).replace("\r\n", "\n").rstrip())
 
 
 def _items(text: str) -> list[str]:

@@ -6,9 +6,9 @@ import typer
 from typer import Argument, Option
 
 from ncenet.cli.options import Settings, parse_settings
-from ncenet.engine.job import job
 from ncenet.errors import NcenetError
-from ncenet.reporting import tables
+from ncenet.reporting import terminal
+from ncenet.runtime.job import job
 
 app = typer.Typer()
 
@@ -26,14 +26,14 @@ def benchmark(
     memory: Annotated[bool, Option("--memory", help="Short for --only memory.")] = False,
 ) -> None:
     """Time training and each command, beside baselines. Needs no data and no network."""
-    from ncenet.benchmark.plan import Plan, choose_parts
+    from ncenet.perf.plan import Plan, choose_parts
 
     parts = choose_parts(",".join(filter(None, [only, "memory" * memory])) or None)
     plan = Plan(recipe, parse_settings(settings), seconds, scale, baselines)
     with job():
-        tables.show(plan.machine())
+        terminal.show(plan.machine())
         for section in plan.run(parts):
-            tables.show_benchmark(*section)
+            terminal.show_benchmark(*section)
 
 
 @app.command()
@@ -42,7 +42,7 @@ def cache(
     clear: Annotated[bool, Option("--clear", help="Delete them. They are computed again when needed.")] = False,
 ) -> None:
     """Show or clear the token cache. NCENET_CACHE moves it."""
-    from ncenet.data.cache import cache_root, clear_stores, list_stores
+    from ncenet.features.token_cache import cache_root, clear_stores, list_stores
 
     root = cache_root()
     found = {store.folder.name: store for store in list_stores(root)}
@@ -51,4 +51,4 @@ def cache(
     chosen = [store for name, store in found.items() if not stores or name in stores]
     if clear:
         clear_stores(root, chosen)
-    tables.show_cache(root, chosen, cleared=clear)
+    terminal.show_cache(root, chosen, cleared=clear)

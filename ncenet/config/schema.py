@@ -41,7 +41,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Backbone(Section):
+class BackboneConfig(Section):
     name: Annotated[str, Field(min_length=1)]
     weights: Annotated[str | None, Nullable]
     image_size: Annotated[int, Field(ge=8, le=2048)]
@@ -61,18 +61,18 @@ class Backbone(Section):
         return weights and _absolute(weights)
 
 
-class Head(Section):
+class HeadConfig(Section):
     hidden: PositiveCount
     bottleneck: PositiveCount
     width: Count
 
 
-class Optimizer(Section):
+class OptimizerConfig(Section):
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: NotNegative
 
 
-class Stage(Section):
+class StageConfig(Section):
     epochs: Count
     lr: Positive
     schedule: Annotated[Literal["cosine", "steps"], AnyCase] = "cosine"
@@ -80,7 +80,7 @@ class Stage(Section):
     encoder_gradient: Share = 1
 
 
-class Base(Stage):
+class BaseConfig(StageConfig):
     temperature: Positive
     supervised_weight: Share
     seed: Annotated[Seed | None, Nullable] = None
@@ -110,7 +110,7 @@ class Frost(Section):
     distillation: NotNegative = 10
 
 
-class Cache(Section):
+class CacheConfig(Section):
     views: Annotated[int, Field(ge=0, le=1000)]
     budget_gb: NotNegative
     resident_gb: Annotated[NotNegative | None, Nullable] = None
@@ -123,12 +123,12 @@ class Cache(Section):
         return views
 
 
-class Discovery(Section):
+class DiscoveryConfig(Section):
     count: Annotated[Literal["estimate", "given"], AnyCase] = "estimate"
     min_images: Annotated[int, Field(ge=3)] = 8
 
 
-class Evaluation(Section):
+class EvaluationConfig(Section):
     restarts: PositiveCount
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
 
@@ -143,17 +143,17 @@ class Config(Section):
     chunk_size: Count = 0
     compile: bool = False
     checkpoint_seconds: NotNegative
-    backbone: Backbone
-    head: Head
-    optimizer: Optimizer
-    base: Base
-    incremental: Stage
+    backbone: BackboneConfig
+    head: HeadConfig
+    optimizer: OptimizerConfig
+    base: BaseConfig
+    incremental: StageConfig
     ncrl: Ncrl
     bckd: Bckd
     frost: Frost = Frost()
-    cache: Cache
-    discovery: Discovery = Discovery()
-    evaluation: Evaluation
+    cache: CacheConfig
+    discovery: DiscoveryConfig = DiscoveryConfig()
+    evaluation: EvaluationConfig
     options: dict[str, str] = {}  # Those of a method in a file of its own, which gives them their types.
 
     @field_validator("method")

@@ -16,7 +16,7 @@ from ncenet.config import schema
 from ncenet.data.framing import framed
 from ncenet.data.images import Decoding
 from ncenet.data.views import CENTRE, Views
-from ncenet.transfers import upload
+from ncenet.runtime.transfers import upload
 
 # Part of the token cache's key. Raise it with any change to the pixels that a view has.
 VERSION = 1
@@ -34,7 +34,7 @@ class Augmenter:
     displayed: bool = False
 
     @classmethod
-    def of(cls, config: schema.Backbone, mean: Sequence[float], std: Sequence[float]) -> Self:
+    def of(cls, config: schema.BackboneConfig, mean: Sequence[float], std: Sequence[float]) -> Self:
         _, whole, displayed = Decoding.of(config)
         return cls(config.image_size, config.crop, tuple(mean), tuple(std), config.augmentation, whole, displayed)
 

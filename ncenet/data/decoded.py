@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from ncenet import launcher
 from ncenet.data.images import Decoding
+from ncenet.runtime import launcher
 
 DISK_SHARE = 0.25  # Of what is free in the temporary folder, which may be memory.
 

@@ -46,7 +46,7 @@ class Decoding(NamedTuple):
     displayed: bool = True  # backbone.pixels=displayed
 
     @classmethod
-    def of(cls, config: schema.Backbone) -> Self:
+    def of(cls, config: schema.BackboneConfig) -> Self:
         return cls(config.short_side, config.frame == "whole", config.pixels == "displayed")
 
 

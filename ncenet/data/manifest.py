@@ -41,7 +41,7 @@ class Split(BaseModel):
     shards: list[Shard]
 
 
-class Session(BaseModel):
+class SessionClasses(BaseModel):
     new_classes: list[int]
 
 
@@ -50,7 +50,7 @@ class Manifest(BaseModel):
     protocol: Protocol
     seed: int
     classes: list[str]
-    sessions: list[Session]
+    sessions: list[SessionClasses]
     splits: dict[str, Split]
     checksum: str = ""
 

@@ -13,7 +13,16 @@ import numpy as np
 
 from ncenet.config import Protocol
 from ncenet.data import images
-from ncenet.data.manifest import MANIFEST, NEEDS_DISPLAY, SOURCE, STAGING, Manifest, Session, Split, session_split
+from ncenet.data.manifest import (
+    MANIFEST,
+    NEEDS_DISPLAY,
+    SOURCE,
+    STAGING,
+    Manifest,
+    SessionClasses,
+    Split,
+    session_split,
+)
 from ncenet.data.screening import screen
 from ncenet.data.shard_writer import Entry, write_shards
 from ncenet.data.sources import Sample
@@ -112,7 +121,7 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
             publish(staging / "answers" / f"{name}.json", json.dumps(answers).encode())
             shards = write_shards(staging, name, entries(name, labelled))
             splits[name] = Split(count=len(indices), labels=answers["labels"] if labelled else None, shards=shards)
-    sessions = [Session(new_classes=list(range(seen[at], seen[at + 1]))) for at in range(protocol.sessions + 1)]
+    sessions = [SessionClasses(new_classes=list(range(seen[at], seen[at + 1]))) for at in range(protocol.sessions + 1)]
     names = [name.encode(errors="replace").decode() for name in classes[: seen[-1]]]
     return Manifest(protocol=protocol, seed=seed, classes=names, sessions=sessions, splits=splits).sealed()
 

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import expit
 
 from ncenet.discovery.clusters import Clusters, group_sums, relabelled
-from ncenet.discovery.modes import Modes
+from ncenet.discovery.covariance import Covariance
+from ncenet.discovery.prototypes import Prototypes
 from ncenet.discovery.search import PARTNERS, Search, Thresholds
-from ncenet.discovery.spread import Spread
 
 REHEARSALS = 6
 MOST_HIDDEN = 8
@@ -21,7 +21,7 @@ SOFTNESS = 0.12
 
 
 def calibrate(
-    features: np.ndarray, labels: np.ndarray, floor: float, smallest: int, random: np.random.Generator
+    features: np.ndarray, labels: np.ndarray, outlier_threshold: float, smallest: int, random: np.random.Generator
 ) -> Thresholds:
     """`features` must not have been trained on these labels, or a hidden class would look tidier than a new one."""
     members = [random.permutation(np.flatnonzero(labels == label))[:CLASS_IMAGES] for label in np.unique(labels)]
@@ -30,7 +30,7 @@ def calibrate(
     cases = Cases(), Cases()
     for turn in range(min(REHEARSALS, len(members))):
         classes = [members[label] for label in np.roll(order, -turn * hidden)[:MOST_CLASSES]]
-        _rehearse(features, classes[:hidden], classes[hidden:], floor, smallest, random, *cases)
+        _rehearse(features, classes[:hidden], classes[hidden:], outlier_threshold, smallest, random, *cases)
     # A class that is hidden more than once is no more evidence than one that is hidden once.
     weight = min(1, len(members) / (hidden * min(REHEARSALS, len(members))))
     # Small classes cannot show the false clusters of a real batch, so on their word the thresholds would only fall.
@@ -57,7 +57,7 @@ def _rehearse(
     features: np.ndarray,
     hidden: list[np.ndarray],
     known: list[np.ndarray],
-    floor: float,
+    outlier_threshold: float,
     smallest: int,
     random: np.random.Generator,
     novelty: Cases,
@@ -67,9 +67,11 @@ def _rehearse(
     unseen = [min(len(rows) // 4, KNOWN_IMAGES // len(known)) for rows in known]
     learnt, labels = _stack([rows[count:] for rows, count in zip(known, unseen, strict=True)])
     batch, truth = _stack([*hidden, *(rows[:count] for rows, count in zip(known, unseen, strict=True))])
-    space = Spread.of(features[learnt], labels).space
-    modes = Modes.none(features.shape[1]).grown(features[learnt], labels, space, random)
-    search = Search(space.points(features[batch]), modes.directions(space), modes.counts, floor, smallest)
+    space = Covariance.of(features[learnt], labels).space
+    prototypes = Prototypes.none(features.shape[1]).grown(features[learnt], labels, space, random)
+    search = Search(
+        space.points(features[batch]), prototypes.directions(space), prototypes.counts, outlier_threshold, smallest
+    )
 
     clusters, splits = search.propose(0, random), np.zeros(len(hidden))
     while len(clusters):

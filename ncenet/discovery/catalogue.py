@@ -15,10 +15,10 @@ from scipy.special import log_softmax, softmax, stdtrit
 from ncenet.discovery.answers import Answers, rank
 from ncenet.discovery.calibration import calibrate
 from ncenet.discovery.clusters import NONE
-from ncenet.discovery.modes import Modes
+from ncenet.discovery.covariance import Covariance
+from ncenet.discovery.prototypes import Prototypes
 from ncenet.discovery.search import Search, Thresholds
-from ncenet.discovery.space import nearest, neighbours
-from ncenet.discovery.spread import Spread
+from ncenet.discovery.whitening import nearest, neighbours
 
 UNKNOWN_SHARE = 0.02  # Of a labelled class's unseen images, this many look like nothing known.
 FEW_HELD = 200
@@ -32,11 +32,13 @@ PRIOR = 0.25  # The power of a category's count in the batch. At 1, the large ne
 
 @dataclass(frozen=True)
 class Catalogue:
-    modes: Modes
-    spread: Spread
-    frozen: Spread  # Of the labelled images' frozen features.
+    prototypes: Prototypes
+    spread: Covariance
+    frozen: Covariance  # Of the labelled images' frozen features.
     thresholds: Thresholds
-    floor: float  # An image with a lower cosine to every mode, on the frozen features, looks like nothing known.
+    outlier_threshold: (
+        float  # An image with a lower cosine to every prototype, on the frozen features, looks like nothing known.
+    )
     temperature: float
 
     @classmethod
@@ -52,41 +54,50 @@ class Catalogue:
         """From labelled images, of which the encoder was not trained on those `held`. `frozen` is that part's width."""
 
         def build(labels: np.ndarray) -> "Catalogue":
-            spread = Spread.of(features, labels)
-            part = Spread(spread.centre[:frozen], spread.covariance[:frozen, :frozen], spread.freedom)
-            modes = Modes.none(features.shape[1]).grown(features, labels, part.space, random)
-            return cls(modes, spread, part, Thresholds(0, 0), -1, 1)
+            spread = Covariance.of(features, labels)
+            part = Covariance(spread.centre[:frozen], spread.covariance[:frozen, :frozen], spread.degrees_of_freedom)
+            prototypes = Prototypes.none(features.shape[1]).grown(features, labels, part.space, random)
+            return cls(prototypes, spread, part, Thresholds(0, 0), -1, 1)
 
         held = held if held.any() else np.ones_like(held)  # Too few images to spare any.
         trial, unseen = build(np.where(held & ~held.all(), NONE, labels)), features[held]
-        floor = _floor(trial._familiarity(unseen))
+        outlier_threshold = _outlier_threshold(trial._familiarity(unseen))
         temperature = _temperature(trial._cosines(unseen), labels[held])
-        thresholds = calibrate(features[:, :frozen], labels, floor, smallest, random)
-        return replace(build(labels), thresholds=thresholds, floor=floor, temperature=temperature)
+        thresholds = calibrate(features[:, :frozen], labels, outlier_threshold, smallest, random)
+        return replace(
+            build(labels), thresholds=thresholds, outlier_threshold=outlier_threshold, temperature=temperature
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        modes = Modes(*(arrays[f"modes.{name}"] for name in ("means", "counts", "owners")))
+        prototypes = Prototypes(*(arrays[f"modes.{name}"] for name in ("means", "counts", "owners")))
         spread, frozen = (
-            Spread(arrays[f"{part}.centre"], arrays[f"{part}.covariance"], int(arrays[f"{part}.freedom"]))
+            Covariance(arrays[f"{part}.centre"], arrays[f"{part}.covariance"], int(arrays[f"{part}.freedom"]))
             for part in ("spread", "frozen")
         )
-        novelty, separation, floor, temperature = (float(arrays[name]) for name in NUMBERS)
-        return cls(modes, spread, frozen, Thresholds(novelty, separation), floor, temperature)
+        novelty, separation, outlier_threshold, temperature = (float(arrays[name]) for name in NUMBERS)
+        return cls(prototypes, spread, frozen, Thresholds(novelty, separation), outlier_threshold, temperature)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        values = dict(zip(NUMBERS, (*self.thresholds, self.floor, self.temperature), strict=True))
-        for name in ("modes", "spread", "frozen"):
+        values = dict(zip(NUMBERS, (*self.thresholds, self.outlier_threshold, self.temperature), strict=True))
+        for name in ("prototypes", "spread", "frozen"):
             part = getattr(self, name)
-            values |= {f"{name}.{field.name}": getattr(part, field.name) for field in fields(part)}
+            values |= {
+                f"{name}.{field.name}".replace("prototypes", "modes").replace("degrees_of_", ""): getattr(
+                    part, field.name
+                )
+                for field in fields(part)
+            }
         return {name: np.asarray(value) for name, value in values.items()}
 
     def __len__(self) -> int:
-        return self.modes.categories
+        return self.prototypes.categories
 
     def answer(self, features: np.ndarray, groups: np.ndarray | None = None) -> Answers:
         """Each image's answer depends on no other image. `groups` gives the category that each has been merged into."""
-        return rank(self._cosines(features), self.temperature, self._familiarity(features) < self.floor, groups)
+        return rank(
+            self._cosines(features), self.temperature, self._familiarity(features) < self.outlier_threshold, groups
+        )
 
     def followed(self, before: np.ndarray, after: np.ndarray) -> Self:
         """Carried along the ridge-fitted affine map between some images' features before and after training."""
@@ -100,24 +111,32 @@ class Catalogue:
         def move(vectors: np.ndarray) -> np.ndarray:
             return vectors + step + (vectors - origin) @ change
 
-        spread = Spread(move(self.spread.centre), linear.T @ self.spread.covariance @ linear, self.spread.freedom)
-        return replace(self, modes=replace(self.modes, means=move(self.modes.means)), spread=spread)
+        spread = Covariance(
+            move(self.spread.centre), linear.T @ self.spread.covariance @ linear, self.spread.degrees_of_freedom
+        )
+        return replace(self, prototypes=replace(self.prototypes, means=move(self.prototypes.means)), spread=spread)
 
     def extended(
         self, features: np.ndarray, count: int | None, smallest: int, random: np.random.Generator
     ) -> tuple[Self, np.ndarray]:
-        """After a batch, with `count` new categories or as many as it has. Also each image's, or NONE for a stray."""
+        """After a batch, with `count` new categories or as many as it has. Also each image's, or NONE for a outlier."""
         space, known = self.frozen.space, len(self)
         if count:
             smallest = int(np.clip(len(features) // (2 * count), 2, smallest))
-        search = Search(space.points(features), self.modes.directions(space), self.modes.counts, self.floor, smallest)
+        search = Search(
+            space.points(features),
+            self.prototypes.directions(space),
+            self.prototypes.counts,
+            self.outlier_threshold,
+            smallest,
+        )
         found = search.find(self.thresholds, count, random)
         labels, sure = self._assign(features, search, found, random)
         # A known category needs no more images, so it takes only those that will not blur it.
         learnt = np.where(sure | (labels >= known), labels, NONE)
-        spread = self.spread.pooled(Spread.of(features, learnt)) if learnt.max() > NONE else self.spread
+        spread = self.spread.pooled(Covariance.of(features, learnt)) if learnt.max() > NONE else self.spread
         return replace(
-            self, modes=self.modes.grown(features, learnt, space, random, search.points), spread=spread
+            self, prototypes=self.prototypes.grown(features, learnt, space, random, search.points), spread=spread
         ), labels
 
     def _assign(
@@ -129,27 +148,29 @@ class Catalogue:
         """
         space, frozen, known, count = self.spread.space, self.frozen.space, len(self), found.max() + 1
         points = space.points(features)
-        old, near = self.modes.cosines(points, space), neighbours(search.points, search.smallest)
-        strays = (search.fit < self.floor) & (found == NONE)
+        old, near = self.prototypes.cosines(points, space), neighbours(search.points, search.smallest)
+        outliers = (search.fit < self.outlier_threshold) & (found == NONE)
         labels = np.where(found == NONE, old.argmax(1), found + known)
         for _ in range(ROUNDS):
             cosines = old
             if count:
-                members = np.where((labels >= known) & ~strays, labels - known, NONE)
-                new = Modes.none(features.shape[1]).grown(features, members, frozen, random, search.points)
+                members = np.where((labels >= known) & ~outliers, labels - known, NONE)
+                new = Prototypes.none(features.shape[1]).grown(features, members, frozen, random, search.points)
                 cosines = np.hstack([old, new.cosines(points, space)])
-                strays[strays] = nearest(search.points[strays], new.directions(frozen))[1] < self.floor
+                outliers[outliers] = (
+                    nearest(search.points[outliers], new.directions(frozen))[1] < self.outlier_threshold
+                )
             cosines = (1 - SMOOTHING) * cosines + SMOOTHING / near.shape[1] * sum(cosines[rows] for rows in near.T)
-            sizes = np.bincount(labels[~strays], minlength=known + count)
-            chances = softmax(cosines / self.temperature + PRIOR * np.log(sizes + 5, dtype=np.float32), axis=1)
-            labels = _keeping(labels, chances.argmax(1), ~strays, known)
-        return np.where(strays, NONE, labels), chances.max(1) > SURE
+            sizes = np.bincount(labels[~outliers], minlength=known + count)
+            probabilities = softmax(cosines / self.temperature + PRIOR * np.log(sizes + 5, dtype=np.float32), axis=1)
+            labels = _keeping(labels, probabilities.argmax(1), ~outliers, known)
+        return np.where(outliers, NONE, labels), probabilities.max(1) > SURE
 
     def _cosines(self, features: np.ndarray) -> np.ndarray:
-        return self.modes.cosines(self.spread.space.points(features), self.spread.space)
+        return self.prototypes.cosines(self.spread.space.points(features), self.spread.space)
 
     def _familiarity(self, features: np.ndarray) -> np.ndarray:
-        return nearest(self.frozen.space.points(features), self.modes.directions(self.frozen.space))[1]
+        return nearest(self.frozen.space.points(features), self.prototypes.directions(self.frozen.space))[1]
 
 
 def _keeping(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: int) -> np.ndarray:
@@ -159,7 +180,7 @@ def _keeping(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: 
     return np.where((2 * stay < had)[labels] & (labels >= known), labels, moved)
 
 
-def _floor(cosines: np.ndarray) -> float:
+def _outlier_threshold(cosines: np.ndarray) -> float:
     """A few images do not reach into the tail, so for them it is the bound on the next draw of a normal variable."""
     count, quantile = len(cosines), float(np.quantile(cosines, UNKNOWN_SHARE))
     if not 1 < count < FEW_HELD:

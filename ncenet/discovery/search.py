@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ncenet.discovery.clusters import NONE, Clusters, group_sums, relabelled
-from ncenet.discovery.space import blocks, nearest, neighbours
+from ncenet.discovery.whitening import blocks, nearest, neighbours
 
 NEIGHBOURS = 10
 SEEDS = 1000, 8000  # The fewest and the most neighbourhoods that are tried.
 OFFER = 512  # The most points that one of them claims at first.
 MOST_CLUSTERS = 1500
-HIGHEST_FLOOR = 0.3  # Very tidy labelled classes give a floor that a new class could barely clear.
-LOOSEST = 0.85  # Of the floor. A cluster with less cohesion is a heap of strays.
+HIGHEST_OUTLIER_THRESHOLD = (
+    0.3  # Very tidy labelled classes give a outlier_threshold that a new class could barely clear.
+)
+LOOSEST = 0.85  # Of the outlier_threshold. A cluster with less cohesion is a heap of outliers.
 PARTNERS = 3
 STANDARD_ERRORS = 1.5
 GAIN_WEIGHT = 0.5
@@ -29,14 +31,16 @@ class Thresholds(NamedTuple):
 
 
 class Search:
-    """`modes` are the known categories' directions, and `sizes` the number of images behind each."""
+    """`prototypes` are the known categories' directions, and `sizes` the number of images behind each."""
 
-    def __init__(self, points: np.ndarray, modes: np.ndarray, sizes: np.ndarray, floor: float, smallest: int) -> None:
-        self.points, self.modes, self.sizes, self.smallest = points, modes, sizes, smallest
-        self.floor = floor
-        self.homes, self.fit = nearest(points, modes)
+    def __init__(
+        self, points: np.ndarray, prototypes: np.ndarray, sizes: np.ndarray, outlier_threshold: float, smallest: int
+    ) -> None:
+        self.points, self.prototypes, self.sizes, self.smallest = points, prototypes, sizes, smallest
+        self.outlier_threshold = outlier_threshold
+        self.homes, self.fit = nearest(points, prototypes)
         # Strays do not add up to a category for want of anything better.
-        self.rivals = np.maximum(self.fit, min(floor, HIGHEST_FLOOR))
+        self.rivals = np.maximum(self.fit, min(outlier_threshold, HIGHEST_OUTLIER_THRESHOLD))
 
     def find(self, thresholds: Thresholds, count: int | None, random: np.random.Generator) -> np.ndarray:
         """Each point's new category, or NONE. Of too many, the weakest go until all pass or `count` are left."""
@@ -44,7 +48,7 @@ class Search:
         while len(clusters) > (count or 0):
             separations = clusters.separations(PARTNERS)
             novel, apart = self.novelty(clusters) / thresholds.novelty, separations.min(1) / thresholds.separation
-            novel[clusters.cohesion < LOOSEST * self.floor] = 0
+            novel[clusters.cohesion < LOOSEST * self.outlier_threshold] = 0
             # Fragments of one class are joined first: each alone may be too small to show that it is new.
             margins = np.where(apart < 1, apart - 1e6, np.minimum(novel, apart))
             weakest = np.argsort(margins, kind="stable")[: max(1, int(PRUNED_SHARE * (len(clusters) - (count or 0))))]
@@ -73,22 +77,22 @@ class Search:
         return labels
 
     def novelty(self, clusters: Clusters) -> np.ndarray:
-        """How far each cluster pulls the known modes that its points would otherwise fall to, beyond chance.
+        """How far each cluster pulls the known prototypes that its points would otherwise fall to, beyond chance.
 
-        If it is only a kind of a known category, those modes' other points lie on the far side, and the pulls cancel.
-        A rare class pulls busy modes little, so what its own points gain by it counts too.
+        If it is only a kind of a known category, those prototypes' other points lie on the far side, and the pulls cancel.
+        A rare class pulls busy prototypes little, so what its own points gain by it counts too.
         """
-        modes, homes = np.unique(self.homes, return_inverse=True)
-        pulls = clusters.cosines - self.fit[:, None] * (self.modes[modes] @ clusters.directions.T)[homes]
-        (first, cells), (second, _) = (group_sums(power, homes, len(modes)) for power in (pulls, np.square(pulls)))
+        prototypes, homes = np.unique(self.homes, return_inverse=True)
+        pulls = clusters.cosines - self.fit[:, None] * (self.prototypes[prototypes] @ clusters.directions.T)[homes]
+        (first, cells), (second, _) = (group_sums(power, homes, len(prototypes)) for power in (pulls, np.square(pulls)))
         inside = clusters.labels != NONE
         members = np.zeros(first.shape)
         np.add.at(members, (homes[inside], clusters.labels[inside]), 1)
-        shares = members / clusters.counts  # [modes, clusters]
+        shares = members / clusters.counts  # [prototypes, clusters]
         weights = shares / cells[:, None]
         mean = (weights * first).sum(0)
         variance = np.maximum((weights * second).sum(0) - mean**2, 0)
-        error = np.sqrt(variance * ((1 / self.sizes[modes] + 1 / cells) @ shares**2))
+        error = np.sqrt(variance * ((1 / self.sizes[prototypes] + 1 / cells) @ shares**2))
         own = clusters.labels[inside]
         gain = np.bincount(own, clusters.cosines[inside, own] - self.rivals[inside]) / clusters.counts
         doubt = min(DOUBT, len(self.points) ** 0.5)

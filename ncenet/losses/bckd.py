@@ -5,7 +5,7 @@
 
 from torch import Tensor
 
-from ncenet.distributed import Rows
+from ncenet.runtime.collectives import Rows
 
 
 def bckd_loss(student: Tensor, teacher: Tensor, temperature: float, rows: Rows) -> Tensor:

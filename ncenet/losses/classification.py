@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ncenet.distributed import Rows
+from ncenet.runtime.collectives import Rows
 
 
 def cross_entropy_loss(logits: Tensor, labels: Tensor, rows: Rows) -> Tensor:

@@ -7,7 +7,7 @@ for plain unit vectors, pass them as both.
 import torch
 from torch import Tensor
 
-from ncenet.distributed import Rows
+from ncenet.runtime.collectives import Rows
 
 
 class Contrast:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ncenet.distributed import Rows
+from ncenet.runtime.collectives import Rows
 
 EPSILON = 1e-7
 
@@ -15,21 +15,21 @@ def ramp(epoch: int, length: int) -> float:
     return math.exp(-5 * (1 - min(epoch / length, 1)) ** 2)
 
 
-def rank_statistics_loss(features: Tensor, chances: Tensor, top: int, rows: Rows) -> Tensor:
+def rank_statistics_loss(features: Tensor, probabilities: Tensor, top: int, rows: Rows) -> Tensor:
     """Binary cross-entropy over all pairs of the global batch, on the chance that both fall in one cluster.
 
-    Two images are a pair if their `top` largest `features` [own images, width] are the same dimensions. `chances` is
+    Two images are a pair if their `top` largest `features` [own images, width] are the same dimensions. `probabilities` is
     [2 views, own images, clusters], and one image's first view meets the other's second.
     """
     largest = features.detach().topk(top).indices.sort().values
     paired = (largest[:, None] == rows.gather(largest)).all(-1)  # [own, all]
-    together = chances[0] @ rows.gather(chances[1]).T
+    together = probabilities[0] @ rows.gather(probabilities[1]).T
     return rows.mean(-(torch.where(paired, together, 1 - together).clamp_min(0) + EPSILON).log().mean(-1))
 
 
-def consistency_loss(chances: Tensor, rows: Rows) -> Tensor:
-    """The mean squared difference between the two views of `chances` [2 views, own images, clusters]."""
-    return rows.mean((chances[0] - chances[1]).square().mean(-1))
+def consistency_loss(probabilities: Tensor, rows: Rows) -> Tensor:
+    """The mean squared difference between the two views of `probabilities` [2 views, own images, clusters]."""
+    return rows.mean((probabilities[0] - probabilities[1]).square().mean(-1))
 
 
 def feature_distillation_loss(features: Tensor, old: Tensor, rows: Rows) -> Tensor:

@@ -6,7 +6,7 @@
 import torch
 from torch import Tensor
 
-from ncenet.distributed import Rows
+from ncenet.runtime.collectives import Rows
 
 
 @torch.no_grad()

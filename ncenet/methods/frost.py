@@ -11,10 +11,10 @@ from ncenet.config import Config
 from ncenet.errors import NcenetError
 from ncenet.losses.classification import cross_entropy_loss
 from ncenet.losses.frost import consistency_loss, feature_distillation_loss, ramp, rank_statistics_loss
+from ncenet.methods.class_statistics import class_means, class_variances
 from ncenet.methods.method import Losses, Method, Step, Survey
-from ncenet.methods.prototypes import class_means, class_variances
 from ncenet.models.backbone import Backbone
-from ncenet.transfers import upload
+from ncenet.runtime.transfers import upload
 
 SPREAD = 13
 
@@ -100,9 +100,9 @@ class FRoST(Method):
 
     def _discovery_losses(self, features: Tensor, step: Step) -> Losses:
         settings, features = self.config.frost, self.inputs[-1](features)
-        chances = self.novel[-1](features).softmax(-1)
-        pairs = rank_statistics_loss(features[0], chances, settings.top, step.rows)
-        consistency = consistency_loss(chances, step.rows)
+        probabilities = self.novel[-1](features).softmax(-1)
+        pairs = rank_statistics_loss(features[0], probabilities, settings.top, step.rows)
+        consistency = consistency_loss(probabilities, step.rows)
         total = pairs + settings.consistency * ramp(step.epoch, settings.ramp_epochs) * consistency
         return {"total": total, "rank_statistics": pairs, "consistency": consistency}
 

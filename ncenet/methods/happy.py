@@ -11,11 +11,11 @@ from ncenet.config import Config
 from ncenet.losses import classification
 from ncenet.losses.bckd import squared_distance_loss
 from ncenet.losses.contrastive import Contrast
+from ncenet.methods.class_statistics import class_means, class_variances, kmeans_labels
 from ncenet.methods.gcd import GCD
 from ncenet.methods.method import Losses, Step, Survey
-from ncenet.methods.prototypes import class_means, class_variances, kmeans_labels
 from ncenet.models.backbone import Backbone
-from ncenet.transfers import upload
+from ncenet.runtime.transfers import upload
 
 # Temperatures.
 CLASSIFIER, TARGET, INFO_NCE, HARDNESS = 0.1, 0.05, 1.0, 0.1
@@ -43,7 +43,7 @@ class Happy(GCD):
 
         cosines = self.means[: self.old] @ self.means[: self.old].T
         hardness = (cosines.sum(1) - cosines.diagonal()) / (self.old - 1)
-        self._chances = (hardness.double() / HARDNESS).softmax(0).cpu().numpy()
+        self._replay_probabilities = (hardness.double() / HARDNESS).softmax(0).cpu().numpy()
 
     def finish(self, survey: Survey) -> None:
         points = _unit(survey.features)
@@ -73,7 +73,7 @@ class Happy(GCD):
     def session_losses(self, features: Sequence[Tensor], step: Step) -> Losses:
         rows, (now, before) = step.rows, features
         logits, z = self.classify(now), self.project(now, step)
-        drawn = upload(step.random.choice(self.old, 2 * rows.total, p=self._chances), now.device)
+        drawn = upload(step.random.choice(self.old, 2 * rows.total, p=self._replay_probabilities), now.device)
         noise = upload(step.random.standard_normal((len(drawn), self.width), np.float32), now.device).to(now.dtype)
         losses = {
             "self_distillation": classification.self_distillation_loss(logits, CLASSIFIER / TARGET, rows),

@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from ncenet.config import Config
-from ncenet.config.schema import Stage
-from ncenet.distributed import Rows
+from ncenet.config.schema import StageConfig
 from ncenet.errors import NcenetError
 from ncenet.models.backbone import Backbone
+from ncenet.runtime.collectives import Rows
 
 Losses = dict[str, Tensor]  # By name. The one called "total" is minimised.
 
@@ -56,7 +56,7 @@ class Method(nn.Module):
         """`classes` is how many each session up to this one adds, or 0 where that is not given."""
         super().__init__()
         self.config, self.classes, self.session, self.width = config, tuple(classes), len(classes) - 1, backbone.width
-        self.stage: Stage = config.incremental if self.session else config.base
+        self.stage: StageConfig = config.incremental if self.session else config.base
         self.tail = copy.deepcopy(backbone.tail)
         unsaved = set(self.state_dict()) - set(self.weights())
         self._pretrained = set() if backbone.from_scratch else unsaved

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from ncenet.config import Config
-from ncenet.distributed import Rows
 from ncenet.errors import NcenetError
 from ncenet.losses.bckd import anchored_loss, bckd_loss, kl_loss, squared_distance_loss
 from ncenet.losses.ncrl import commonalities, ncrl_loss
+from ncenet.methods.class_statistics import class_means, kmeans_labels
 from ncenet.methods.gcd import GCD
 from ncenet.methods.method import Losses, Step, Survey
-from ncenet.methods.prototypes import class_means, kmeans_labels
 from ncenet.models.backbone import Backbone
 from ncenet.models.head import Projected
+from ncenet.runtime.collectives import Rows
 
 
 class NCENet(GCD):

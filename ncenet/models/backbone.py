@@ -36,7 +36,7 @@ class Backbone:
         return isinstance(self.tail, ResNet)
 
 
-def load_backbone(config: schema.Backbone, pretrained: bool = True, started_on: str = "") -> Backbone:
+def load_backbone(config: schema.BackboneConfig, pretrained: bool = True, started_on: str = "") -> Backbone:
     """Weights that are not pretrained come from torch's global generator."""
     if config.name != schema.RESNET:
         return split_vit(create_vit(config, pretrained), config, started_on)
@@ -45,7 +45,7 @@ def load_backbone(config: schema.Backbone, pretrained: bool = True, started_on: 
     return Backbone(NoTrunk(), ResNet(), augmenter, (3, size, size), ResNet.WIDTH, config.name, config.name)
 
 
-def create_vit(config: schema.Backbone, pretrained: bool = True) -> Any:
+def create_vit(config: schema.BackboneConfig, pretrained: bool = True) -> Any:
     """The whole timm model, frozen, at the configured image size."""
     name = config.name
     options: dict[str, Any] = {}
@@ -77,7 +77,7 @@ def create_vit(config: schema.Backbone, pretrained: bool = True) -> Any:
     return vit.eval().requires_grad_(False)
 
 
-def split_vit(vit: Any, config: schema.Backbone, started_on: str = "") -> Backbone:
+def split_vit(vit: Any, config: schema.BackboneConfig, started_on: str = "") -> Backbone:
     """Take `vit` apart. Its forward pass on one probe image shows how it calls its blocks, and checks the result.
 
     `started_on` is the `weights_checksum` of the run that is being opened, if any.

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ncenet import distributed
+from ncenet.runtime import collectives
 
 
 def span_ranks(model: nn.Module) -> None:
     """Make each such layer of `model` train as it would in one process. All ranks must then call it together."""
-    if distributed.world_size() > 1:
+    if collectives.world_size() > 1:
         for layer in model.modules():
             if isinstance(layer, _BatchNorm):
                 layer.forward = MethodType(_forward, layer)  # type: ignore[method-assign]
@@ -26,7 +26,7 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     # Squares about each rank's own mean, because float32 would lose the variance in a difference of raw sums.
     centre = values.sum(others) / max(own, 1)
     moments = torch.stack([torch.full_like(centre, own), centre, (values - centre).square().sum(others)])
-    counts, centres, squares = distributed.Rows.even(distributed.world_size()).gather(moments[None]).unbind(1)
+    counts, centres, squares = collectives.Rows.even(collectives.world_size()).gather(moments[None]).unbind(1)
     count = counts.sum(0)
     mean = (counts * centres).sum(0) / count
     variance = (squares + counts * (centres - mean).square()).sum(0) / count

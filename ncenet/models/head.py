@@ -53,7 +53,7 @@ def _gram(half: Tensor) -> Tensor:
 class ProjectionHead(nn.Module):
     """DINO's head: an MLP to a bottleneck, then a weight-normalised layer of gain 1 unless `width` is 0."""
 
-    def __init__(self, features: int, config: schema.Head) -> None:
+    def __init__(self, features: int, config: schema.HeadConfig) -> None:
         super().__init__()
         self.mlp = nn.Sequential(
             nn.Linear(features, config.hidden),

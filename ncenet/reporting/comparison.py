@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ncenet.config import flatten, load_config, method_settings, overridden, reads
 from ncenet.config.schema import is_file_method
-from ncenet.engine.record import FREE_KEYS, Record
-from ncenet.engine.run_folder import RunFolder
 from ncenet.errors import NcenetError
 from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
+from ncenet.runs.metadata import FREE_KEYS, RunMetadata
+from ncenet.runs.store import RunStore
 
 # The columns of each kind of score: its part of results.json, and the headings of its fields.
 SCORES = {
@@ -27,7 +27,7 @@ SEEDS = {"seed", "base.seed"}
 Entry = Mapping[str, Any]  # One session of results.json.
 
 
-class Spread(NamedTuple):
+class Score(NamedTuple):
     mean: float
     deviation: float | None  # The sample standard deviation. One run has none.
 
@@ -39,13 +39,13 @@ class Row:
     settings: dict[str, str]  # Those that tell the rows apart. Every row has the same keys.
     label: str
     runs: list[Path]
-    scores: dict[str, Spread | None]  # By heading.
-    curves: dict[str, dict[int, Spread]]  # The same by session, where there are any.
+    scores: dict[str, Score | None]  # By heading.
+    curves: dict[str, dict[int, Score]]  # The same by session, where there are any.
 
 
 class _Run(NamedTuple):
     path: Path
-    record: Record
+    record: RunMetadata
     sessions: dict[int, Entry]
     planned: int | None  # How many sessions its benchmark has.
 
@@ -69,10 +69,10 @@ def gather(paths: Sequence[Path], session: str, kinds: Sequence[str]) -> list[Ro
     for group, (settings, label) in zip(groups, _distinctions(groups), strict=True):
         scores, curves = {}, {}
         for heading, place in columns.items():
-            scores[heading] = _spread([chosen[run.path] for run in group], *place)
+            scores[heading] = _score([chosen[run.path] for run in group], *place)
             common = sorted(set.intersection(*(set(run.sessions) for run in group)))
-            spreads = {number: _spread([[run.sessions[number]] for run in group], *place) for number in common}
-            curves[heading] = {number: spread for number, spread in spreads.items() if spread}
+            by_session = {number: _score([[run.sessions[number]] for run in group], *place) for number in common}
+            curves[heading] = {number: score for number, score in by_session.items() if score}
         config, members = group[0].record.config, [run.path for run in group]
         rows.append(Row(_name(group[0]), config.discovery.count, settings, label, members, scores, curves))
     return rows
@@ -98,7 +98,7 @@ def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
 
 
 def _read(path: Path) -> _Run:
-    folder = RunFolder(path)
+    folder = RunStore(path)
     record, history = folder.record(), folder.history()
     if record is None:
         raise NcenetError(f"{path} is not a run folder.")
@@ -117,13 +117,13 @@ def _chosen(run: _Run, session: str) -> list[Entry]:
     return [run.sessions[number] for number in numbers]
 
 
-def _spread(runs: Sequence[Sequence[Entry]], part: str, name: str) -> Spread | None:
+def _score(runs: Sequence[Sequence[Entry]], part: str, name: str) -> Score | None:
     """Over runs, of each one's mean over its entries."""
     values = [[entry.get(part, {}).get(name) for entry in entries] for entries in runs]
     if any(None in own for own in values):
         return None
     means = list(map(fmean, values))
-    return Spread(fmean(means), stdev(means) if len(means) > 1 else None)
+    return Score(fmean(means), stdev(means) if len(means) > 1 else None)
 
 
 def _name(run: _Run) -> str:
@@ -149,7 +149,7 @@ def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
         if twin is not run:
             raise NcenetError(
                 f"{twin.path} and {run.path} have the same data, settings and seed, so they would understate the "
-                "spread. Leave one out."
+                "variation between runs. Leave one out."
             )
     return [list(group.values()) for group in groups.values()]
 

@@ -11,11 +11,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
-from ncenet.engine.history import Session
 from ncenet.evaluation.charts import chart, confusion_chart, png
+from ncenet.runs.edit_log import SessionEntry
 
 
-def growth(sessions: Sequence[Session]) -> str:
+def growth(sessions: Sequence[SessionEntry]) -> str:
     axes = chart(xlabel="Session", ylabel="Categories")
     added = np.array([len(session.names) for session in sessions])
     earlier = added.cumsum() - added

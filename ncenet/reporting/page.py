@@ -7,15 +7,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ncenet.catalogue.thumbnails import SHOWN
 from ncenet.discovery.clusters import NONE
-from ncenet.engine.gallery import SHOWN
-from ncenet.engine.history import History
-from ncenet.engine.shelf import CONFUSION, GALLERY, Shelf
 from ncenet.outputs import REPORT, write_output
 from ncenet.reporting import figures
+from ncenet.runs.catalogue_store import CONFUSION, GALLERY, CatalogueStore
+from ncenet.runs.edit_log import EditLog
 
 
-def write_page(shelf: Shelf, history: History, path: Path) -> None:
+def write_page(shelf: CatalogueStore, history: EditLog, path: Path) -> None:
     sessions, groups = history.sessions, history.groups()
     categories = list(history.categories().values())
     last, points = len(sessions) - 1, shelf.points(history)

@@ -19,7 +19,7 @@ class World:
         noise = self.random.normal(size=(len(labels), WIDTH)) @ self.mixing
         return (3 + self.means[labels] + noise).astype(np.float32), labels
 
-    def strays(self, count):
+    def outliers(self, count):
         return (3 + self.random.normal(size=(count, WIDTH)) * 1.8).astype(np.float32)
 
     def catalogue(self, classes=10, size=60):

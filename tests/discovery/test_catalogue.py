@@ -14,7 +14,7 @@ def test_uneven_new_classes_are_found_once_among_strays(seed, labelled):
     world = World(seed)
     new = {10: 50, 11: 100, 12: 300}
     features, truth = world.draw(SEEN | new)
-    catalogue, labels = world.extend(world.catalogue(size=labelled), np.vstack([features, world.strays(40)]))
+    catalogue, labels = world.extend(world.catalogue(size=labelled), np.vstack([features, world.outliers(40)]))
     assert len(catalogue) == 13
     assert np.mean(labels[len(truth) :] == NONE) > 0.8
     ids = {label: np.bincount(labels[: len(truth)][truth == label] + 1).argmax() - 1 for label in SEEN | new}
@@ -31,7 +31,7 @@ def test_uneven_new_classes_are_found_once_among_strays(seed, labelled):
 def test_nothing_new_and_nothing_but_strays_add_no_category(seed):
     world = World(seed)
     catalogue = world.catalogue()
-    for features in (world.draw(SEEN)[0], world.draw({3: 500})[0], world.strays(200), world.strays(1)):
+    for features in (world.draw(SEEN)[0], world.draw({3: 500})[0], world.outliers(200), world.outliers(1)):
         assert len(world.extend(catalogue, features)[0]) == 10
 
 
@@ -41,7 +41,7 @@ def test_rare_new_classes_are_found_beside_many_tidy_ones():
     labelled, batch = np.arange(60 * 20) % 60, np.arange(65 * 35) % 65
     old, new = ((means[rows] + random.normal(size=(len(rows), 400))).astype(np.float32) for rows in (labelled, batch))
     catalogue = Catalogue.fit(old, labelled, np.arange(len(old)) < 300, 300, 8, random)
-    assert catalogue.floor > 0.5
+    assert catalogue.outlier_threshold > 0.5
     assert len(catalogue.extended(new, None, 8, random)[0]) == 65
 
 
@@ -56,7 +56,7 @@ def test_a_given_count_is_obeyed(count, sizes):
 
 def test_an_answer_depends_on_its_image_alone_and_survives_saving():
     world = World(0)
-    catalogue, features = world.catalogue(), np.vstack([world.draw(SEEN)[0], world.strays(50)])
+    catalogue, features = world.catalogue(), np.vstack([world.draw(SEEN)[0], world.outliers(50)])
     together, alone = catalogue.answer(features), Catalogue.from_arrays(catalogue.arrays()).answer(features[7:8])
     for column, value in zip(together, alone, strict=True):
         np.testing.assert_allclose(column[7:8], value, atol=1e-5)

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from ncenet.distributed import Rows
 from ncenet.losses.bckd import bckd_loss
 from ncenet.losses.contrastive import Contrast
 from ncenet.losses.ncrl import commonalities, ncrl_loss
+from ncenet.runtime.collectives import Rows
 
 pytestmark = pytest.mark.parametrize("count", [1, 2, 5, 9])
 

@@ -7,13 +7,13 @@ import pytest
 import timm
 import torch
 
-from ncenet.benchmark.literal import LiteralModel, incremental_loss
 from ncenet.config import load_config
-from ncenet.distributed import Rows
-from ncenet.engine.objective import Batch, Objective
-from ncenet.engine.runtime import start_runtime
 from ncenet.methods import NCENet, Step
 from ncenet.models.backbone import create_vit, split_vit
+from ncenet.perf.literal import LiteralModel, incremental_loss
+from ncenet.runtime.accelerator import start_runtime
+from ncenet.runtime.collectives import Rows
+from ncenet.training.objective import Batch, Objective
 from tests.support import randomise
 
 COUNT = 7

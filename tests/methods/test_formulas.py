@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional as F
 
 from ncenet.config import load_config
-from ncenet.distributed import Rows
 from ncenet.methods import Step, Survey
-from ncenet.methods.loading import load_method
+from ncenet.methods.registry import load_method
 from ncenet.models.backbone import Backbone
+from ncenet.runtime.collectives import Rows
 from tests.support import randomise
 
 COUNT, WIDTH, CLASSES = 9, 6, [3, 2, 3]
@@ -279,8 +279,8 @@ def test_happy(session):
             chosen = torch.stack([cosines(point, method.previous).argmax() for point in points])
             groups += [points[chosen == label] for label in (3, 4)]
         means = [unit(group.mean(0)) for group in groups]
-        chances = softmax(torch.stack([mean(a @ b for b in means if b is not a) for a in means]) / 0.1)
-        drawn = random.choice(old, 2 * COUNT, p=chances.numpy())
+        probabilities = softmax(torch.stack([mean(a @ b for b in means if b is not a) for a in means]) / 0.1)
+        drawn = random.choice(old, 2 * COUNT, p=probabilities.numpy())
         draws = torch.from_numpy(random.standard_normal((2 * COUNT, WIDTH), "f")).double()
         parts = average[:old], average[old:]
         losses |= {

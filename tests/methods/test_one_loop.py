@@ -15,9 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import ncenet
 from ncenet import NcenetError
 from ncenet.data.manifest import Manifest
-from ncenet.engine.learner import Learner
 from ncenet.evaluation.clustering import match
-from tests.launch.jobs import free_port, launch
+from ncenet.training.trainer import Trainer
+from tests.runtime.jobs import free_port, launch
 from tests.support import ROOT, assert_same_weights, command, loose_images, protocol_file, saved_weights, words
 
 NAMES = ["ncenet", "frozen", "gcd", "frost", "autonovel", "happy", "anchored.py"]
@@ -136,15 +136,15 @@ def test_a_resumed_run_has_identical_weights(swept, resnet, pairs, tiny, tmp_pat
     if name == "kmeans":
         settings, calm = tiny | ABLATIONS[0], tmp_path / "calm"
         ncenet.train(pairs, calm, recipe, settings)
-    step = Learner.step
+    step = Trainer.step
 
-    def stopping(learner, number):
-        losses = step(learner, number)
-        if not number and learner.method.session != 1:
+    def stopping(trainer, number):
+        losses = step(trainer, number)
+        if not number and trainer.method.session != 1:
             os.kill(os.getpid(), signal.SIGTERM)
         return losses
 
-    monkeypatch.setattr(Learner, "step", stopping)
+    monkeypatch.setattr(Trainer, "step", stopping)
     for _ in range(2):
         with pytest.raises(SystemExit):
             ncenet.train(pairs, tmp_path / "run", recipe, settings)

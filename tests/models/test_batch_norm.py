@@ -5,13 +5,13 @@ import copy
 import torch
 import torch.distributed as dist
 
-from ncenet import distributed
 from ncenet.models.batch_norm import span_ranks
 from ncenet.models.resnet import ResNet
+from ncenet.runtime import collectives
 
 
 def test_a_resnet_on_uneven_ranks_is_that_of_one_process():
-    from tests.launch.jobs import free_port
+    from tests.runtime.jobs import free_port
     from tests.support import command
 
     launcher = "--nproc-per-node", 3, "--master-port", free_port()
@@ -23,12 +23,12 @@ def compare():
     torch.manual_seed(0)
     whole = torch.nn.Sequential(ResNet(), torch.nn.BatchNorm1d(512, momentum=None, affine=False)).double()
     images, target = torch.randn(7, 3, 12, 12).double() + 3, torch.randn(7, 512).double()
-    shared, rows = copy.deepcopy(whole), distributed.Rows((5, 0, 2))
+    shared, rows = copy.deepcopy(whole), collectives.Rows((5, 0, 2))
     span_ranks(shared)
     (whole(images) * target).sum(1).mean().backward()
     rows.mean((shared(images[rows.own]) * target[rows.own]).sum(1)).backward()
     for actual, expected in zip(shared.parameters(), whole.parameters(), strict=True):
-        torch.testing.assert_close(distributed.average(actual.grad), expected.grad, rtol=1e-9, atol=1e-9)
+        torch.testing.assert_close(collectives.average(actual.grad), expected.grad, rtol=1e-9, atol=1e-9)
     torch.testing.assert_close(shared.state_dict(), whole.state_dict(), rtol=0, atol=1e-12)
     torch.testing.assert_close(shared.eval()(images), whole.eval()(images), rtol=0, atol=1e-10)
 
@@ -36,5 +36,5 @@ def compare():
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     compare()
-    distributed.disband()
+    collectives.disband()
     print("equal")

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from ncenet.config.schema import Head
+from ncenet.config.schema import HeadConfig
 from ncenet.models import tail
 from ncenet.models.head import ProjectionHead
 
@@ -32,7 +32,10 @@ def test_tokens_from_inference_mode():
 
 def test_a_settled_head_gives_the_same_features():
     torch.manual_seed(0)
-    head, bottleneck = ProjectionHead(4, Head(hidden=4, bottleneck=3, width=9)).requires_grad_(False), torch.randn(5, 3)
+    head, bottleneck = (
+        ProjectionHead(4, HeadConfig(hidden=4, bottleneck=3, width=9)).requires_grad_(False),
+        torch.randn(5, 3),
+    )
     head.settle()
     expected = F.normalize(bottleneck @ F.normalize(head.directions).T)
     torch.testing.assert_close(head.widen(bottleneck).whole(), expected)

@@ -1,0 +1,1 @@
+"""Applying discovery to a run: its classifier, the update after a session, and predictions."""

@@ -1,1 +1,0 @@
-"""The one training loop, and the run folder, checkpoints and tracking around it."""

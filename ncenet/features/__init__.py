@@ -1,0 +1,1 @@
+"""From images to features: the frozen trunk's tokens, their caches, and the extractor."""

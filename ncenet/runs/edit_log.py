@@ -1,0 +1,146 @@
+"""A run's sessions and edits in order, and the named categories that follow from them.
+
+Publishing catalogue.json is what makes a step happen. Files of a session that it does not list count for nothing.
+"""
+
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from ncenet.errors import NcenetError, nearest
+
+MAX_NAME = 200
+
+
+@dataclass(frozen=True)
+class Category:
+    id: int
+    name: str
+    session: int  # In which it arrived.
+    images: int  # That sessions put in it.
+    merged: tuple[int, ...] = ()  # Ids that it has taken in.
+
+
+class SessionEntry(BaseModel):
+    kind: Literal["session"] = "session"
+    source: str
+    names: list[str]  # Of the categories that it added.
+    counts: dict[int, int]  # Images placed, by category id.
+    strays: int
+
+
+class Rename(BaseModel):
+    kind: Literal["rename"] = "rename"
+    category: int
+    name: str
+
+
+class Merge(BaseModel):
+    kind: Literal["merge"] = "merge"
+    categories: list[int]  # The first takes in the others.
+    name: str
+
+
+Step = SessionEntry | Rename | Merge
+
+
+class EditLog(BaseModel):
+    """catalogue.json"""
+
+    format: int
+    fixed: int  # Sessions that cannot be undone: the labelled one, or all of a benchmark's.
+    steps: list[Annotated[Step, Field(discriminator="kind")]] = []
+
+    @property
+    def sessions(self) -> list[SessionEntry]:
+        return [step for step in self.steps if isinstance(step, SessionEntry)]
+
+    @property
+    def ids(self) -> int:
+        """How many have been given out."""
+        return sum(len(session.names) for session in self.sessions)
+
+    def categories(self) -> dict[int, Category]:
+        found: dict[int, Category] = {}
+        ids = sessions = 0
+        for step in self.steps:
+            if isinstance(step, SessionEntry):
+                found |= {id_: Category(id_, name, sessions, 0) for id_, name in enumerate(step.names, ids)}
+                ids, sessions = ids + len(step.names), sessions + 1
+            elif isinstance(step, Rename):
+                found[step.category] = replace(found[step.category], name=step.name)
+            else:
+                first, taken = found[step.categories[0]], [found.pop(id_) for id_ in step.categories[1:]]
+                merged = (*first.merged, *(id_ for other in taken for id_ in (other.id, *other.merged)))
+                found[first.id] = replace(first, name=step.name, merged=merged)
+        sizes = [0] * ids
+        for session in self.sessions:
+            for id_, count in session.counts.items():
+                sizes[id_] += count
+        return {id_: replace(one, images=sum(sizes[part] for part in (id_, *one.merged))) for id_, one in found.items()}
+
+    def groups(self) -> list[int]:
+        """For every id given out, the category that now answers for it."""
+        owners = {part: one.id for one in self.categories().values() for part in (one.id, *one.merged)}
+        return [owners[id_] for id_ in range(len(owners))]
+
+    def find(self, reference: str | int) -> Category:
+        """By name, or else by id."""
+        categories = self.categories()
+        names = {_composed(one.name): one for one in categories.values()}
+        if isinstance(reference, str) and _composed(reference) in names:
+            return names[_composed(reference)]
+        if str(reference).isdecimal() and int(reference) in categories:
+            return categories[int(reference)]
+        raise NcenetError(f"There is no category '{reference}'. Did you mean '{nearest(str(reference), names)}'?")
+
+    def fresh_names(self, count: int) -> list[str]:
+        taken, names = {one.name.casefold() for one in self.categories().values()}, []
+        for id_ in range(self.ids, self.ids + count):
+            name = f"new-{id_}"
+            while name in taken:
+                name += "+"
+            names.append(name)
+        return names
+
+    def then(self, step: Step) -> Self:
+        return self.model_copy(update={"steps": [*self.steps, step]})
+
+    def renamed(self, reference: str | int, name: str) -> Self:
+        category, name = self.find(reference), _composed(name.strip())
+        if not 0 < len(name) <= MAX_NAME or any(ord(letter) < 32 or 0xD800 <= ord(letter) < 0xE000 for letter in name):
+            raise NcenetError(f"A name needs 1 to {MAX_NAME} characters, on one line.")
+        for other in self.categories().values():
+            if _composed(other.name).casefold() == name.casefold() and other.id != category.id:
+                raise NcenetError(f"Another category is called '{other.name}'. If the two are one, use `ncenet merge`.")
+        return self.then(Rename(category=category.id, name=name))
+
+    def merged(self, references: list[str | int]) -> Self:
+        """The oldest keeps its id, and takes the oldest name that a person gave."""
+        chosen = sorted({self.find(reference) for reference in references}, key=lambda one: one.id)
+        if len(chosen) < 2:
+            raise NcenetError("Name two or more different categories to merge.")
+        if len(chosen) == len(self.categories()):
+            raise NcenetError("That would merge all the categories. At least two must remain.")
+        automatic = {name for session in self.sessions[1:] for name in session.names}
+        name = next((one.name for one in chosen if one.name not in automatic), chosen[0].name)
+        return self.then(Merge(categories=[one.id for one in chosen], name=name))
+
+    def undone(self) -> tuple[Self, str]:
+        """Without the last step, and what that was."""
+        last, earlier = self.steps[-1], self.model_copy(update={"steps": self.steps[:-1]})
+        before = earlier.categories()
+        if isinstance(last, Rename):
+            return earlier, f"the renaming of '{before[last.category].name}' to '{last.name}'"
+        if isinstance(last, Merge):
+            return earlier, "the merging of " + " and ".join(f"'{before[id_].name}'" for id_ in last.categories)
+        if len(self.sessions) <= self.fixed:
+            raise NcenetError("There is nothing to undo: the sessions of `fit` and `train` stay.")
+        return earlier, f"session {len(earlier.sessions)}, of {last.source}"
+
+
+def _composed(name: str) -> str:
+    """Unicode spells an accented letter in two ways."""
+    return unicodedata.normalize("NFC", name)
