@@ -1,4 +1,4 @@
-"""The files that commands write for users: how their text stays text, and how they are known again."""
+"""Writing tables and reports for users, so that names stay text and a user's edits are never overwritten."""
 
 import csv
 import hashlib
@@ -14,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 from ncenet.errors import NcenetError
 from ncenet.files import publish, writing
 from ncenet.progress import note
+from ncenet.runtime.first_rank import on_first_rank
 
 # How each kind of file starts.
 PREDICTIONS = "path,category,confidence,runner_up,runner_up_confidence,unknown,category_id"
@@ -27,7 +28,7 @@ FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 def to_cell(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe makes it text."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return "'" + text if FORMULA.match(text) else text
 
 
@@ -36,7 +37,7 @@ def from_cell(text: str) -> str:
 
 
 def path_to_text(path: str) -> str:
-    """A name that is not UTF-8 has no spelling in a UTF-8 file, so it becomes a file:// URL."""
+    """Return a path for a UTF-8 table. A name that is not UTF-8 becomes a file:// URL."""
     return path if printable(path) == path else Path(path).absolute().as_uri()
 
 
@@ -55,17 +56,18 @@ def csv_text(header: str, rows: Iterable[Sequence[object]]) -> str:
 
 
 def write_csv(path: Path, header: str, rows: Iterable[Sequence[object]]) -> None:
-    """With a byte order mark, without which Excel garbles accents."""
+    """Write UTF-8 with a byte order mark, without which Excel garbles accents."""
     write_output(path, csv_text(header, rows).encode("utf-8-sig", errors="backslashreplace"))
 
 
 def skipped_beside(table: Path) -> Path:
-    """a.csv and a.json each have their own."""
+    """Return the path of a table's list of skipped files. a.csv and a.json each have their own."""
     return table.with_name(f"{table.name if table.suffix.lower() == '.json' else table.stem}.{SKIPPED_FILE}")
 
 
+@on_first_rank
 def write_skipped(path: Path, skipped: Mapping[str, str]) -> None:
-    """With nothing to list, remove an earlier list."""
+    """Write the list of skipped files. If there are none, remove an earlier list."""
     if skipped:
         write_csv(path, SKIPPED, ((printable(origin), reason) for origin, reason in skipped.items()))
     else:
@@ -74,7 +76,7 @@ def write_skipped(path: Path, skipped: Mapping[str, str]) -> None:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """Write a file that people may edit, with a checksum beside it by which a later command knows that they have."""
+    """Write a file that people may edit. A checksum beside it tells later commands whether they have."""
     if path.is_file() and not _is_as_written(path) and path.read_bytes() != content:
         _set_aside(path)
     with writing(path):
@@ -92,7 +94,7 @@ def remove_output(path: Path) -> None:
 
 
 def is_output(path: Path, kinds: Sequence[str] = (PREDICTIONS, PREDICTIONS_JSON, SKIPPED, REPORT)) -> bool:
-    """Whether this file is one of our tables or reports."""
+    """Return whether this file is one of our tables or reports."""
     try:
         with path.open("rb") as file:
             return file.read(256).removeprefix(BOM_UTF8).startswith(tuple(kind.encode() for kind in kinds))
@@ -100,8 +102,9 @@ def is_output(path: Path, kinds: Sequence[str] = (PREDICTIONS, PREDICTIONS_JSON,
         return False
 
 
+@on_first_rank
 def check_replaceable(path: Path, kind: str, anywhere: bool = False) -> None:
-    """--out must not name an image, a table of labels or edited output. A picture has its `kind` `anywhere` in it."""
+    """Refuse to replace any file but our own unedited output, which has `kind` at its start, or `anywhere` in it."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     if path.is_file() and _checksum_file(path).is_file() and not _is_as_written(path):
@@ -111,7 +114,7 @@ def check_replaceable(path: Path, kind: str, anywhere: bool = False) -> None:
 
 
 def printable(name: str | Path) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Return a file's name as valid text, with undecodable bytes escaped."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 

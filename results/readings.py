@@ -17,7 +17,7 @@ from ncenet.evaluation.kmeans import kmeans
 from ncenet.methods import GCD
 from ncenet.runs.store import RunStore
 from ncenet.workflows.open_run import reopen_run
-from ncenet.workflows.settings import data_folder, reopened
+from ncenet.workflows.settings import data_folder, reopened_config
 
 
 class Encoded(NamedTuple):
@@ -30,17 +30,17 @@ class Encoded(NamedTuple):
 
 def encode(path: Path) -> Encoded:
     run = RunStore(path)
-    if (record := run.record()) is None or not record.benchmark or not run.trained():
+    if (record := run.metadata()) is None or not record.benchmark or not run.trained_sessions():
         raise ncenet.NcenetError(f"{path} is not a run of `ncenet train` with a finished session.")
-    data, config = data_folder(record), reopened(record.config, {})
-    manifest, session = Manifest.load(data), max(run.trained())
+    data, config = data_folder(record), reopened_config(record.config, {})
+    manifest, session = Manifest.load(data), max(run.trained_sessions())
     test = ImageSet(data, manifest.splits["test"])
     assert test.labels is not None
     seen = np.flatnonzero(test.labels < manifest.protocol.classes_seen(session))
-    with reopen_run(config, run, manifest.checksum) as context, torch.no_grad():
-        if not isinstance(method := context.load(run, session), GCD):
+    with reopen_run(config, run, manifest.checksum) as (models, extractor), torch.no_grad():
+        if not isinstance(method := models.load(run, session), GCD):
             raise ncenet.NcenetError(f"{path} is not a run of ncenet, frozen or gcd.")
-        features = context.encode(method, test[seen], "Encoding")
+        features = extractor.encode(method.tail, test[seen], "Encoding")
         projected = method.head(features).isometric()
     base_classes, restarts = manifest.protocol.base_classes, record.config.evaluation.restarts
     return Encoded(features.cpu().numpy(), projected.cpu().numpy(), test.labels[seen], base_classes, restarts)
@@ -57,7 +57,7 @@ def read(encoded: Encoded, seeds: int) -> dict[str, Scores]:
     return {
         "As scored": mean_scores(usual[:seeds]),
         f"One start instead of {restarts}": mean_scores(draws(units, seeds, 1)),
-        "Features at their own length": mean_scores(draws(features, seeds)),
+        "Features without L2 normalisation": mean_scores(draws(features, seeds)),
         "The head's output": mean_scores(draws(projected, seeds)),
         f"The best of {len(usual)} seeds, by test labels": max(usual, key=lambda scores: scores["all"] or 0),
         "Started at the class means, by test labels": score(informed, labels, classes, base_classes),

@@ -114,5 +114,5 @@ def randomise(model, seed=0):
     return model
 
 
-def second_session(context):
-    return context.method([0, 0], context.method([0]))
+def second_session(models):
+    return models.build([0, 0], models.build([0]))

@@ -15,7 +15,8 @@ from typer.testing import CliRunner
 import ncenet
 from ncenet.cli import app
 from ncenet.cli.options import parse_settings
-from ncenet.config import load_config, load_protocol
+from ncenet.recipes import load_config
+from ncenet.config import load_protocol
 from ncenet.runs.metadata import changes
 from ncenet.runs.store import RunStore
 from tests.support import ROOT, class_folders, command, loose_images, table, words
@@ -96,8 +97,8 @@ def test_the_kept_runs_are_those_that_an_experiment_trains(name):
         grid = {key: v if isinstance(v, list) else [v] for key, v in (experiment["grid"] | change).items()}
         runs = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
         planned += [load_config(experiment["recipe"], run) for run in runs]
-    found = [RunStore(path.parent).record().config for path in (ROOT / "results" / name).glob("*/run.json")]
-    same = [[not changes(config.settled_like(other), other) for other in found] for config in planned]
+    found = [RunStore(path.parent).metadata().config for path in (ROOT / "results" / name).glob("*/run.json")]
+    same = [[not changes(config.resolve_auto_like(other), other) for other in found] for config in planned]
     assert {sum(line) for line in (*same, *zip(*same, strict=True))} == {1}
 
 

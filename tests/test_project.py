@@ -5,7 +5,8 @@ import itertools
 import re
 
 from ncenet.cli.options import parse_settings
-from ncenet.config import load_config, load_protocol, method_settings
+from ncenet.recipes import load_config
+from ncenet.config import load_protocol, method_settings
 from ncenet.config.loading import _keys
 from ncenet.config.schema import METHODS, Config
 from tests.support import ROOT

@@ -1,8 +1,8 @@
-"""The Python API. PyTorch is imported only once the arguments are known to be good, so mistakes show at once."""
+"""The Python API. Each function imports its slow libraries late, so that most mistakes in its arguments show at once."""
 
 from ncenet.api.benchmarks import evaluate, prepare, train
 from ncenet.api.comparisons import compare, sweep
-from ncenet.api.own_images import categories, discover, export, fit, merge, predict, rename, report, undo
+from ncenet.api.own_images import categories, discover, export, fit, load, merge, predict, rename, report, undo
 
 __all__ = [
     "categories",
@@ -11,6 +11,7 @@ __all__ = [
     "evaluate",
     "export",
     "fit",
+    "load",
     "merge",
     "predict",
     "prepare",

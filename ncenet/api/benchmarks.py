@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
 from ncenet.progress import note
-from ncenet.runtime.job import job, once
-from ncenet.workflows.settings import continued, data_folder, remember_data, reopened
+from ncenet.runtime.job import job
+from ncenet.runtime.first_rank import on_first_rank
 
 if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest
@@ -23,9 +23,24 @@ def prepare(
     class_order: int | None = None,
     download_to: str | Path | None = None,
 ) -> "Manifest":
-    """Split `source` as `protocol` says, and write its shards and manifest to the folder `data`.
+    """Split a labelled source into a benchmark's sessions, and write them as WebDataset shards.
 
-    `class_order` is a seed by which the classes are shuffled first.
+    Args:
+        source: Class folders, a table, WebDataset shards or their URL, "cifar10", "cifar100" or "digits".
+        data: The folder to write. Repeating the call restores its damaged shards.
+        protocol: A protocol's name or YAML file, which says how many classes and images each session has.
+        seed: Decides which images go where.
+        class_order: A seed by which the classes are shuffled first.
+        download_to: Where torchvision finds or downloads CIFAR.
+
+    Returns:
+        The folder's manifest.
+
+    Raises:
+        NcenetError: The source is ambiguous or too small for the protocol, or `data` holds other data.
+
+    Example:
+        >>> ncenet.prepare("digits", "data/digits", protocol="digits")
     """
     from ncenet.config import load_protocol, overridden
 
@@ -48,18 +63,38 @@ def train(
     last_session: int | None = None,
     base: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Train and score every session that `run` still lacks, up to `last_session`, and return its results.json.
+    """Train and score each session of a benchmark. Repeating the call resumes it.
 
-    `overrides` has dotted keys, such as {"base.epochs": 10}. `base` is a run to take session 0 from.
+    Args:
+        data: A folder from `prepare`.
+        run: The folder for weights, results and logs.
+        recipe: A recipe's name or YAML file.
+        overrides: Changes to the recipe by dotted key, such as {"base.epochs": 10}.
+        last_session: The session to stop after. The base session is 0.
+        base: A run to take the base session's model from.
+
+    Returns:
+        The contents of results.json.
+
+    Raises:
+        NcenetError: A setting is invalid, a shard is damaged, or `run` was started with other settings or data.
+        SystemExit: The process got SIGTERM during training. A checkpoint is saved first.
+
+    Example:
+        >>> results = ncenet.train("data/digits", "runs/digits", recipe="demo")
+        >>> results["sessions"][-1]["classifier"]["all"]
     """
-    from ncenet.config import load_config, trust
+    from ncenet.config import trust
     from ncenet.data.manifest import NEEDS_DISPLAY, Manifest
+    from ncenet.recipes import load_config
     from ncenet.runs.store import RunStore
+    from ncenet.workflows.settings import remember_data
 
-    config = load_config(recipe, overrides)
-    folder, manifest = RunStore(user_path(run)), Manifest.load(user_path(data))
-    needs_display = once((user_path(data) / NEEDS_DISPLAY).exists)
-    config = continued(folder, config, manifest.checksum).settled("centre", "displayed" if needs_display else "stored")
+    config, folder = load_config(recipe, overrides), user_path(data)
+    store, manifest = RunStore(user_path(run)), Manifest.load(folder)
+    needs_display = on_first_rank((folder / NEEDS_DISPLAY).exists)()
+    pixels = "displayed" if needs_display else "stored"
+    config = store.continued(config, manifest.checksum).resolve_auto("centre", pixels)
     if needs_display and config.backbone.pixels == "stored":
         note(f"Some images in {data} may show nothing with backbone.pixels=stored. See backbone.pixels=displayed.")
     trust.remember_settings(config)
@@ -68,14 +103,14 @@ def train(
     last_session = final if last_session is None else last_session
     if not 0 <= last_session <= final:
         raise NcenetError(f"There is no session {last_session}: {data} has sessions 0 to {final}.")
-    sessions = sorted(set(range(last_session + 1)) - once(folder.done))
-    # With nothing left to train, a weights file must still be read to know that these results are its own.
-    local = once(lambda: config.backbone.weights or ((record := folder.record()) and record.config.backbone.weights))
-    if sessions or local or base:
+    sessions, started = sorted(set(range(last_session + 1)) - store.finished_sessions()), store.metadata()
+    # Even with nothing left to train, a local weights file is read, to check that these results belong to it.
+    has_local_weights = on_first_rank(bool)(config.backbone.weights or (started and started.config.backbone.weights))
+    if sessions or has_local_weights or base:
         from ncenet.workflows.benchmark import train_sessions
 
-        train_sessions(config, folder, user_path(data), manifest, sessions, RunStore(user_path(base)) if base else None)
-    return once(folder.results)
+        train_sessions(config, store, folder, manifest, sessions, RunStore(user_path(base)) if base else None)
+    return store.results()
 
 
 @job()
@@ -88,34 +123,47 @@ def evaluate(
     method: str | Path | None = None,
     seed: int | None = None,
 ) -> dict[str, Any]:
-    """Score `run`'s saved sessions again, changing nothing in it.
+    """Score a benchmark run's saved sessions again. The run is not changed.
 
-    `data`, `weights` and `method` are where its data, pretrained weights and method's file now lie, and `seed` is the
-    seed of k-means. All default to the run's own. For someone else's run, name those that it uses, and its `backbone`
-    if no shipped recipe has that.
+    Args:
+        run: A folder from `train`.
+        data, weights, method: Where its data, pretrained weights and method's file are, if they have moved or the run
+            is someone else's.
+        backbone: Its backbone's name, to allow a download that no shipped recipe has.
+        seed: A seed for k-means other than the run's.
+
+    Returns:
+        The scores, in the form of results.json.
+
+    Raises:
+        NcenetError: The run has no test set, or a file that it needs is missing, differs or is not trusted.
+
+    Example:
+        >>> ncenet.evaluate("runs/digits", seed=1)["sessions"][-1]["kmeans"]["all"]
     """
     from ncenet.data.manifest import Manifest
     from ncenet.runs.store import RunStore
+    from ncenet.workflows.settings import data_folder, reopened_config
 
-    folder = RunStore(user_path(run))
-    record = once(folder.record)
-    if record is None or 0 not in once(folder.trained):
+    store = RunStore(user_path(run))
+    started = store.metadata()
+    if started is None or 0 not in store.trained_sessions():
         raise NcenetError(f"{run} is not a run folder with a finished session.")
-    if not record.benchmark and not once(folder.results)["sessions"] and once(folder.history):
+    if not started.benchmark and not store.results()["sessions"] and store.edit_log():
         raise NcenetError(f"{run} comes from `ncenet fit`, and has no test set to score. See `ncenet predict`.")
-    seed = _check_seed(record.config.seed if seed is None else seed)
-    place = data_folder(record, data)
+    seed = _check_seed(started.config.seed if seed is None else seed)
+    place = data_folder(started, data)
     manifest = Manifest.load(place)
-    if manifest.checksum != record.data_checksum:
+    if manifest.checksum != started.data_checksum:
         raise NcenetError(f"{place} is not the data that {run} was trained on.")
 
     given = {"backbone.name": backbone, "backbone.weights": weights, "method": method}
     options = {"backbone.name": "--backbone ", "backbone.weights": "--weights ", "method": "--method "}
-    config = reopened(record.config, {key: value for key, value in given.items() if value}, options=options)
+    config = reopened_config(started.config, {key: value for key, value in given.items() if value}, options=options)
 
-    from ncenet.workflows.benchmark import rescore_sessions
+    from ncenet.workflows.evaluate import rescore_sessions
 
-    return rescore_sessions(config, folder, place, manifest, seed)
+    return rescore_sessions(config, store, place, manifest, seed)
 
 
 def _check_seed(seed: int) -> int:

@@ -1,12 +1,14 @@
-"""The catalogue's answers for some images, by name."""
+"""What `predict` and `discover` return, and writing it as a table."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ncenet import outputs
 from ncenet.runs.edit_log import Category
+from ncenet.runtime.first_rank import on_first_rank
 
 
 class Prediction(NamedTuple):
@@ -21,17 +23,27 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictions:
-    rows: list[Prediction]  # In the source's order.
+    rows: list[Prediction]  # They are in the order of the source.
     skipped: dict[str, str]  # The reason for each file that has no row.
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: int) -> Prediction:
+        return self.rows[index]
+
+    @on_first_rank
     def write(self, path: Path) -> None:
-        """As JSON or CSV, by the file's extension."""
+        """Write the table as JSON or CSV, by the file's extension."""
         rows = [row._replace(path=outputs.path_to_text(row.path)) for row in self.rows]
         if path.suffix.lower() == ".json":
             lines = ",\n ".join(json.dumps(row._asdict(), ensure_ascii=False) for row in rows)
             outputs.write_output(path, f"[\n {lines}\n]\n".encode())
         else:
-            # With ./ before it, a path is still a path, and no spreadsheet trims it or takes it for a formula.
+            # A leading ./ keeps the path valid, and stops a spreadsheet from trimming it or running it.
             starts = tuple("=+-@' \t\r\n")
             rows = [row._replace(path="./" + row.path) if row.path.startswith(starts) else row for row in rows]
             outputs.write_csv(path, outputs.PREDICTIONS, rows)
@@ -42,6 +54,6 @@ class Predictions:
 class Discovery:
     session: int | None  # None if the run had met every image before, and so is unchanged.
     new: list[Category]
-    repeats: int  # Images that were named but not learnt from: copies, and those of earlier sessions.
+    repeats: int  # How many images were classified but not learnt from: copies, and those of earlier sessions.
     predictions: Predictions
     assignments: Path | None

@@ -1,4 +1,4 @@
-"""The thumbnails that a session keeps for the report, which must work when the images are gone."""
+"""Choosing the thumbnails that a session keeps, so that the report works when the images are gone."""
 
 import base64
 import io
@@ -12,20 +12,21 @@ from ncenet.data.shards import ImageSet
 from ncenet.discovery.answers import Answers
 from ncenet.discovery.clusters import NONE
 from ncenet.outputs import printable
+from ncenet.runs.catalogue_store import Thumbnail
 
 SIDE = 64
-SHOWN = {"typical": 6, "doubtful": 3, "stray": 24}
+SHOWN = {"typical": 6, "doubtful": 3, "outlier": 24}
 
 
-def pick(
+def pick_thumbnails(
     images: ImageSet, labels: np.ndarray, answers: Answers, first_new: int, decoding: Decoding
-) -> list[dict[str, Any]]:
-    """Typical images of the categories from `first_new` on, doubtful ones of every category, and some strays.
+) -> list[Thumbnail]:
+    """Return typical images of the categories from `first_new` on, doubtful ones of every category, and some outliers.
 
-    `decoding` is the backbone's, with which the images may be decoded already.
+    `decoding` is the backbone's, so that images that are already decoded are not decoded again.
     """
     confidence = (answers.confidences * (answers.categories == labels[:, None])).sum(1)
-    chosen: list[tuple[int, str]] = [(index, "stray") for index in np.flatnonzero(labels == NONE)[: SHOWN["stray"]]]
+    chosen: list[tuple[int, Any]] = [(index, "outlier") for index in np.flatnonzero(labels == NONE)[: SHOWN["outlier"]]]
     for category in np.unique(labels[labels != NONE]):
         rows = np.flatnonzero(labels == category)
         rows = rows[np.argsort(-confidence[rows].round(1) - answers.typicality[rows], kind="stable")]
@@ -33,17 +34,16 @@ def pick(
         rest = rows[len(typical) :]
         doubtful = rest[np.argsort(confidence[rest], kind="stable")[: SHOWN["doubtful"]]]
         chosen += [(index, "typical") for index in typical] + [(index, "doubtful") for index in doubtful]
-    decoding = decoding._replace(short_side=max(SIDE, decoding.short_side))
     with decoders() as threads:
         pictures = threads.map(lambda choice: _thumbnail(images.pixels(choice[0], decoding), decoding.whole), chosen)
         return [
-            {
-                "category": int(labels[index]),
-                "kind": kind,
-                "confidence": round(float(confidence[index]), 4),
-                "origin": printable(images.origin(index)),
-                "webp": picture,
-            }
+            Thumbnail(
+                category=int(labels[index]),
+                kind=kind,
+                confidence=round(float(confidence[index]), 4),
+                origin=printable(images.origin(index)),
+                webp=picture,
+            )
             for (index, kind), picture in zip(chosen, pictures, strict=True)
         ]
 

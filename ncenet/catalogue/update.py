@@ -1,94 +1,97 @@
-"""Putting a session's images in categories, once its model is trained. Benchmarks and users' own images come here."""
+"""Updating a run's classifier with a session's images, once the session's model is trained."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from ncenet.catalogue import thumbnails
-from ncenet.catalogue.classifier import Head, Namer
+from ncenet.catalogue.classifier import Classifier, Learnt, classifier_for
+from ncenet.catalogue.thumbnails import pick_thumbnails
 from ncenet.data.shards import ImageSet
 from ncenet.discovery.answers import Answers
-from ncenet.discovery.catalogue import Catalogue
-from ncenet.discovery.clusters import NONE, group_sums
-from ncenet.features.extractor import Context
+from ncenet.discovery.clusters import NONE
+from ncenet.features.extractor import Extractor
+from ncenet.features.parts import Features
+from ncenet.methods import Method
 from ncenet.outputs import printable
-from ncenet.runs.catalogue_store import CATALOGUE, CENTRES, GALLERY, IMAGES, CatalogueStore
+from ncenet.runs.catalogue_store import CatalogueStore
 from ncenet.runs.edit_log import EditLog, SessionEntry
-from ncenet.runtime import collectives
+from ncenet.runs.session_models import SessionModels
+from ncenet.runtime.first_rank import on_first_rank
 
 
-class Catalogued(NamedTuple):
-    session: SessionEntry
-    answers: Answers  # For each of its images alone, as `predict` would now give them.
+@dataclass(frozen=True)
+class CatalogueUpdate:
+    """Adds the session after those in `log`. All ranks compute the features, and the first one does the rest.
 
+    Both methods write the session's files and return the longer log. The session counts once the caller saves that.
+    """
 
-def catalogue_base(
-    context: Context, shelf: CatalogueStore, images: ImageSet, held: np.ndarray, names: Sequence[str], source: str
-) -> SessionEntry:
-    """Write session 0's files from all its labelled images, of which training did not see those `held`."""
-    config, labels = context.config, images.labels
-    assert labels is not None
-    method = context.load(shelf.run, 0)
-    (features,) = context.describe(images, "Session 0: cataloguing", method)
+    models: SessionModels
+    extractor: Extractor
+    store: CatalogueStore
+    log: EditLog
+    images: ImageSet
+    source: str  # Where the images came from, for the log.
 
-    def work() -> SessionEntry:
-        random, smallest = np.random.default_rng([config.seed, 0]), config.discovery.min_images
-        namer: Namer = Head(method)
-        if not method.has_head():
-            namer = Catalogue.fit(features, labels, held, context.frozen_width, smallest, random)
-        return _write(context, shelf, None, namer, images, features, labels, names, source).session
+    def add_labelled(self, held_out: np.ndarray, names: Sequence[str]) -> EditLog:
+        """Add session 0. `held_out` marks the images that training did not see."""
+        method = self.models.load(self.store.run, 0)
+        (features,) = self._extract(method)
+        return self._fit(method, features, held_out, names)
 
-    return collectives.on_first_rank(work)
+    def add_unlabelled(self, count: int | None) -> tuple[EditLog, Answers]:
+        """Add `count` new categories, or as many as are found. Also return what `predict` would now answer."""
+        method = self.models.load(self.store.run, self._session)
+        trained = method.session == self._session and method.stage.epochs
+        if trained and self._classifier_class.follows_drift:
+            before, features = self._extract(self.models.load(self.store.run, self._session - 1), method)
+            return self._update(method, features, before, count)
+        (features,) = self._extract(method)
+        return self._update(method, features, None, count)
 
+    @property
+    def _session(self) -> int:
+        return len(self.log.sessions)
 
-def catalogue_batch(
-    context: Context, shelf: CatalogueStore, history: EditLog, images: ImageSet, count: int | None, source: str
-) -> Catalogued:
-    """Write the files of the session after `history`, with `count` new categories or as many as it finds."""
-    config, session = context.config, len(history.sessions)
-    method = context.load(shelf.run, session)
-    drifted = method.stage.epochs and not method.has_head()
-    models = [context.load(shelf.run, session - 1), method] if drifted else [method]
-    *before, after = context.describe(images, f"Session {session}: cataloguing", *models)
+    @property
+    def _classifier_class(self) -> type[Classifier]:
+        return classifier_for(self.models.method_class)
 
-    def work() -> Catalogued:
-        namer: Namer = Head(method)
-        labels = None
-        if not method.has_head():
-            known, random = shelf.catalogue(session - 1), np.random.default_rng([config.seed, session])
-            known = known.followed(before[0], after) if drifted else known
-            namer, labels = known.extended(after, count, config.discovery.min_images, random)
-        names = history.fresh_names(len(namer) - history.ids)
-        return _write(context, shelf, history, namer, images, after, labels, names, source)
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self.models.config.seed, self._session])
 
-    return collectives.on_first_rank(work)
+    def _extract(self, *methods: Method) -> list[Features]:
+        tails, label = [method.tail for method in methods], f"Session {self._session}: encoding"
+        return self.extractor.extract(tails, self.images, label, self._classifier_class.parts)
 
+    @on_first_rank
+    def _fit(self, method: Method, features: Features, held_out: np.ndarray, names: Sequence[str]) -> EditLog:
+        assert self.images.labels is not None
+        learnt = self._classifier_class.fit(method, features, self.images.labels, held_out, self._random())
+        return self._save(learnt, features, names)
 
-def _write(
-    context: Context,
-    shelf: CatalogueStore,
-    history: EditLog | None,
-    namer: Namer,
-    images: ImageSet,
-    features: np.ndarray,
-    labels: np.ndarray | None,
-    names: Sequence[str],
-    source: str,
-) -> Catalogued:
-    """Without `labels`, each image goes where it is answered."""
-    session, answers = len(history.sessions) if history else 0, namer.answer(features)
-    labels = answers.categories[:, 0] if labels is None else labels
-    if isinstance(namer, Head):
-        sums, _ = group_sums(features[:, -namer.method.width :], labels, len(namer))
-        shelf.write_arrays(session, CENTRES, {"sums": sums})
-    else:
-        shelf.write_arrays(session, CATALOGUE, namer.arrays())
-    shelf.write_arrays(session, IMAGES, {"digests": images.digests, "categories": labels.astype(np.int32)})
-    decoding = context.backbone.augmenter.decoding
-    shelf.write_json(session, GALLERY, thumbnails.pick(images, labels, answers, len(namer) - len(names), decoding))
-    counts = {id_: count for id_, count in enumerate(np.bincount(labels[labels != NONE]).tolist()) if count}
-    step = SessionEntry(source=printable(source), names=list(names), counts=counts, strays=int((labels == NONE).sum()))
-    if history and (groups := history.then(step).groups()) != list(range(len(namer))):
-        answers = namer.answer(features, np.array(groups))
-    return Catalogued(step, answers)
+    @on_first_rank
+    def _update(
+        self, method: Method, features: Features, before: Features | None, count: int | None
+    ) -> tuple[EditLog, Answers]:
+        known = self._classifier_class.load(method, self.store, self._session - 1)
+        learnt = known.update(features, before, count, self._random())
+        log = self._save(learnt, features, self.log.fresh_names(len(learnt.classifier) - self.log.id_count))
+        return log, learnt.scores.rank(np.array(log.merged_into()))
+
+    def _save(self, learnt: Learnt, features: Features, new_names: Sequence[str]) -> EditLog:
+        classifier, categories, scores = learnt
+        classifier.save(self.store, self._session, features, categories)
+        self.store.save_assignments(self._session, self.images.digests, categories)
+        decoding = self.extractor.backbone.augmenter.decoding
+        thumbnails = pick_thumbnails(self.images, categories, scores.rank(), self.log.id_count, decoding)
+        self.store.save_thumbnails(self._session, thumbnails)
+        sizes = np.bincount(categories[categories != NONE]).tolist()
+        entry = SessionEntry(
+            source=printable(self.source),
+            names=list(new_names),
+            counts={id_: size for id_, size in enumerate(sizes) if size},
+            outliers=int((categories == NONE).sum()),
+        )
+        return self.log.then(entry)

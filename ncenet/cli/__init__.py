@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from ncenet.cli import benchmarks, comparisons, machine, own_images
 from ncenet.errors import NcenetError, brief
 from ncenet.runtime import launcher
+from ncenet.runtime.allocator import reuse_freed_memory
 from ncenet.version import __version__
 
 app = typer.Typer(
@@ -41,10 +43,18 @@ def _options(
     pass
 
 
+def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer passes a full disk on to the main thread, which prints one message for it."""
+    if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
+        threading.__excepthook__(failure)
+
+
 def main(*command: str) -> None:
     """Run the command line. The scripts in train/ and data_prep/ put their `command` before its arguments."""
-    # Full collections go through all that torch and timm define, which slows their import.
+    # Full garbage collections would visit all that torch and timm define, which slows their import.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    reuse_freed_memory()
+    threading.excepthook = _report_thread_error
     launcher.restore_threads()
     launcher.end_with_launcher()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury our one message about a download.

@@ -9,7 +9,8 @@ from typer import Argument, Option
 from ncenet import api
 from ncenet.cli.options import Recipe, Settings, parse_settings
 from ncenet.reporting import terminal
-from ncenet.runtime.job import job, once
+from ncenet.runtime.job import job
+from ncenet.runtime.first_rank import on_first_rank
 
 app = typer.Typer()
 
@@ -68,8 +69,7 @@ def demo(
     """Learn six handwritten digits with labels, then discover the other four without."""
     overrides = parse_settings(settings)
     with job():
-        terminal.show_manifest(once(lambda: api.prepare("digits", out / "data", "digits")))
-    terminal.show_results(api.train(out / "data", out / "run", "demo", overrides))
-    with job():
-        page = once(lambda: api.report(out / "run", out / "report.html"))
+        terminal.show_manifest(on_first_rank(api.prepare)("digits", out / "data", "digits"))
+        terminal.show_results(api.train(out / "data", out / "run", "demo", overrides))
+        page = api.report(out / "run", out / "report.html")
     terminal.show(f"Open {page} to see the categories. Give {out / 'run'} to `tensorboard --logdir` for the curves.")

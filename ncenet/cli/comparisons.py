@@ -9,7 +9,7 @@ from typer import Argument, Option
 from ncenet import api
 from ncenet.cli.options import Recipe, parse_settings
 from ncenet.reporting import terminal
-from ncenet.runtime.job import job, once
+from ncenet.runtime.job import job
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def compare(
     from ncenet.reporting.comparison_output import table
 
     with job():
-        rows = once(lambda: api.compare(runs, out or [], session=session, scores=_items(scores) if scores else []))
+        rows = api.compare(runs, out or [], session=session, scores=_items(scores) if scores else [])
         terminal.show(table(rows, form.lower()).replace("\r\n", "\n").rstrip())
 
 

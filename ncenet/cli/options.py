@@ -16,7 +16,7 @@ Recipe = Annotated[
 
 
 def parse_settings(settings: list[str] | None, lists: bool = False) -> dict[str, str]:
-    """A key's last value counts, so that scripts can have defaults. With `lists` it would drop runs."""
+    """Parse `key=value` words. A repeated key takes its last value, but a sweep's `lists` refuse one."""
     if bad := [word for word in settings or [] if "=" not in word]:
         form = "key=value,value with no space, such as seed=0,1" if lists else "key=value, such as base.epochs=10"
         raise NcenetError(f"'{bad[0]}' is not a setting. Write {form}.")

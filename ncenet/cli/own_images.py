@@ -9,7 +9,7 @@ from typer import Argument, Option
 from ncenet import api
 from ncenet.cli.options import Recipe, Settings, parse_settings
 from ncenet.reporting import terminal
-from ncenet.runtime.job import job, once
+from ncenet.runtime.job import job
 
 app = typer.Typer()
 Run = Annotated[Path, Argument(help="A run folder from `fit` or `train`.")]
@@ -47,7 +47,7 @@ def predict(
     out: Annotated[Path, Option(help="The CSV or JSON file to write.")],
     settings: Changes = None,
 ) -> None:
-    """Name each image, without learning from it."""
+    """Classify images, without learning from them."""
     terminal.show_predictions(api.predict(run, images, out, overrides=parse_settings(settings)), out)
 
 
@@ -67,14 +67,14 @@ def export(
 def report(run: Run, out: Annotated[Path | None, Option(help="Instead of RUN/report.html.")] = None) -> None:
     """Write an HTML page of the categories."""
     with job():
-        terminal.show(f"Wrote {once(lambda: api.report(run, out))}.")
+        terminal.show(f"Wrote {api.report(run, out)}.")
 
 
 @app.command()
 def categories(run: Run) -> None:
     """List the categories."""
     with job():
-        terminal.show_categories(once(lambda: api.categories(run)))
+        terminal.show_categories(api.categories(run))
 
 
 @app.command()
@@ -85,18 +85,18 @@ def rename(
 ) -> None:
     """Give a category another name."""
     with job():
-        terminal.show_categories([once(lambda: api.rename(run, category, name))])
+        terminal.show_categories([api.rename(run, category, name)])
 
 
 @app.command()
 def merge(run: Run, categories: Annotated[list[str], Argument(help="Two or more names or ids.")]) -> None:
     """Make one category of several."""
     with job():
-        terminal.show_categories([once(lambda: api.merge(run, *categories))])
+        terminal.show_categories([api.merge(run, *categories)])
 
 
 @app.command()
 def undo(run: Run) -> None:
     """Take back the last discover, rename or merge."""
     with job():
-        terminal.show(f"Undid {once(lambda: api.undo(run))}.")
+        terminal.show(f"Undid {api.undo(run)}.")

@@ -1,17 +1,6 @@
-"""Typed settings: recipes for training, protocols for splitting data."""
+"""The typed settings of a run and of a data protocol. ncenet/recipes resolves a run's settings from its recipe."""
 
-from ncenet.config.effects import reads
-from ncenet.config.loading import differences, flatten, load_config, load_protocol, method_settings, overridden
+from ncenet.config.parsing import differences, flatten, load_protocol, overridden
 from ncenet.config.schema import Config, Protocol
 
-__all__ = [
-    "Config",
-    "Protocol",
-    "differences",
-    "flatten",
-    "load_config",
-    "load_protocol",
-    "method_settings",
-    "overridden",
-    "reads",
-]
+__all__ = ["Config", "Protocol", "differences", "flatten", "load_protocol", "overridden"]

@@ -1,16 +1,15 @@
-"""Every setting, with its type and range.
+"""The type and range of every general setting.
 
-A value here is what a run folder that lacks the key was trained with. The other defaults are in recipes/default.yaml.
+Their defaults are in recipes/default.yaml. A method declares its own sections, with their defaults, in its own file.
 """
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_serializer, model_validator
 
-from ncenet.errors import NcenetError
+from ncenet.errors import NcenetError, brief
 
-METHODS = ("ncenet", "frozen", "gcd", "frost", "autonovel", "happy")
 RESNET = "resnet18-scratch"
 NULLS = {"", "~", "null", "none"}
 Count = Annotated[int, Field(ge=0)]
@@ -29,7 +28,7 @@ def is_file_method(method: str) -> bool:
 
 
 def short_side(size: int, crop: float) -> int:
-    """What images are resized to before they are cropped to `size`."""
+    """Return the length that an image's short side is resized to before it is cropped to `size`."""
     return round(size / crop)
 
 
@@ -38,7 +37,23 @@ def _absolute(path: str) -> str:
 
 
 class Section(BaseModel):
+    """A group of settings. A method's section has the name of its class in lower case, as in `ncrl.weight`."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def section_name(schema: type[Section]) -> str:
+    return schema.__name__.lower()
+
+
+class MethodSection(Section):
+    """The values of a method's section. A config holds them without their schema, so it reads without torch."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, bool | int | float | str | None] = Field(init=False)
 
 
 class BackboneConfig(Section):
@@ -46,9 +61,9 @@ class BackboneConfig(Section):
     weights: Annotated[str | None, Nullable]
     image_size: Annotated[int, Field(ge=8, le=2048)]
     crop: Annotated[float, Field(ge=0.25, le=1)]
-    frame: Annotated[Literal["auto", "centre", "whole"], AnyCase] = "centre"
-    pixels: Annotated[Literal["auto", "stored", "displayed"], AnyCase] = "stored"
-    augmentation: Annotated[Literal["crop", "shift", "zoom"], AnyCase] = "crop"
+    frame: Annotated[Literal["auto", "centre", "whole"], AnyCase]
+    pixels: Annotated[Literal["auto", "stored", "displayed"], AnyCase]
+    augmentation: Annotated[Literal["crop", "shift", "zoom"], AnyCase]
     trained_blocks: Count
 
     @property
@@ -75,45 +90,21 @@ class OptimizerConfig(Section):
 class StageConfig(Section):
     epochs: Count
     lr: Positive
-    schedule: Annotated[Literal["cosine", "steps"], AnyCase] = "cosine"
-    step_epochs: Count = 0
-    encoder_gradient: Share = 1
+    schedule: Annotated[Literal["cosine", "steps"], AnyCase]
+    step_epochs: Count
+    encoder_gradient: Share
 
 
 class BaseConfig(StageConfig):
     temperature: Positive
     supervised_weight: Share
-    seed: Annotated[Seed | None, Nullable] = None
-
-
-class Ncrl(Section):
-    weight: Share
-    neighbours: PositiveCount
-    temperature: Positive
-    threshold: Annotated[Annotated[float, Field(ge=-1, le=1)] | None, Nullable] = None
-    prototypes: Annotated[Literal["commonalities", "random", "kmeans"], AnyCase] = "commonalities"
-    prototype_count: Annotated[int, Field(ge=2, le=100_000)] = 100
-
-
-class Bckd(Section):
-    temperature: Positive
-    loss: Annotated[Literal["both", "student", "teacher", "mse", "kl"], AnyCase] = "both"
-
-
-class Frost(Section):
-    top: PositiveCount = 1
-    ramp_epochs: PositiveCount = 5
-    consistency: NotNegative = 25
-    self_training: NotNegative = 0.02
-    replay: NotNegative = 1
-    replay_features: Annotated[int, Field(ge=1, le=1000)] = 2
-    distillation: NotNegative = 10
+    seed: Annotated[Seed | None, Nullable]
 
 
 class CacheConfig(Section):
     views: Annotated[int, Field(ge=0, le=1000)]
     budget_gb: NotNegative
-    resident_gb: Annotated[NotNegative | None, Nullable] = None
+    resident_gb: Annotated[NotNegative | None, Nullable]
 
     @field_validator("views")
     @classmethod
@@ -124,51 +115,45 @@ class CacheConfig(Section):
 
 
 class DiscoveryConfig(Section):
-    count: Annotated[Literal["estimate", "given"], AnyCase] = "estimate"
-    min_images: Annotated[int, Field(ge=3)] = 8
+    count: Annotated[Literal["estimate", "given"], AnyCase]
+    min_images: Annotated[int, Field(ge=3)]
 
 
 class EvaluationConfig(Section):
     restarts: PositiveCount
-    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
+    seeds: Annotated[int, Field(ge=1, le=1000)]
 
 
 class Config(Section):
-    """A resolved recipe."""
+    """All the settings of a run: the general ones below, and its method's sections."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, MethodSection] = Field(init=False)
 
     method: str
     seed: Seed
     precision: Annotated[Precision, AnyCase]
     batch_size: Annotated[int, Field(ge=2)]
-    chunk_size: Count = 0
-    compile: bool = False
+    chunk_size: Count
+    compile: bool
     checkpoint_seconds: NotNegative
     backbone: BackboneConfig
     head: HeadConfig
     optimizer: OptimizerConfig
     base: BaseConfig
     incremental: StageConfig
-    ncrl: Ncrl
-    bckd: Bckd
-    frost: Frost = Frost()
     cache: CacheConfig
-    discovery: DiscoveryConfig = DiscoveryConfig()
+    discovery: DiscoveryConfig
     evaluation: EvaluationConfig
-    options: dict[str, str] = {}  # Those of a method in a file of its own, which gives them their types.
+    options: dict[str, str] = {}  # These belong to a method in a user's file, which gives them their types.
 
     @field_validator("method")
     @classmethod
-    def _known(cls, method: str) -> str:
-        if is_file_method(method):
-            return _absolute(method)
-        if method.lower() not in METHODS:
-            raise ValueError(f"use {', '.join(METHODS)}, or a .py file")
-        return method.lower()
+    def _normalise(cls, method: str) -> str:
+        return _absolute(method) if is_file_method(method) else method.lower()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.method == "ncenet" and self.incremental.epochs and self.ncrl.neighbours > self.batch_size:
-            raise ValueError(f"ncrl.neighbours={self.ncrl.neighbours} is more than batch_size={self.batch_size}")
         if self.options and not is_file_method(self.method):
             raise ValueError(f"options.{next(iter(self.options))} is for a method of your own, not for {self.method}")
         if self.backbone.name == RESNET:
@@ -181,36 +166,35 @@ class Config(Section):
                     raise ValueError(f"{RESNET} {reason}")
         return self
 
-    def settled(self, frame: str, pixels: str, precision: str = "auto") -> Self:
-        """With these values in the place of `auto`."""
+    @property
+    def method_sections(self) -> dict[str, MethodSection]:
+        return self.model_extra or {}
+
+    def section(self, schema: type[AnySection]) -> AnySection:
+        """Return a method's section with the types of its `schema`."""
+        name = section_name(schema)
+        try:
+            return schema.model_validate(dict(self.method_sections.get(name, {})))
+        except ValueError as error:
+            raise NcenetError(f"The run's {name} settings are damaged: {brief(error)}") from error
+
+    def resolve_auto(self, frame: str, pixels: str, precision: str = "auto") -> Self:
+        """Return the config with these values wherever it has `auto`."""
         given = {"frame": frame, "pixels": pixels}
         backbone = {name: value for name, value in given.items() if getattr(self.backbone, name) == "auto"}
         update = {"precision": precision} if self.precision == "auto" else {}
         return self.model_copy(update={"backbone": self.backbone.model_copy(update=backbone), **update})
 
-    def settled_like(self, other: Self) -> Self:
-        return self.settled(other.backbone.frame, other.backbone.pixels, other.precision)
+    def resolve_auto_like(self, other: Self) -> Self:
+        return self.resolve_auto(other.backbone.frame, other.backbone.pixels, other.precision)
 
     def seed_of(self, session: int) -> int:
-        """What seeds a session's training."""
+        """Return the seed of a session's training."""
         return self.seed if session or self.base.seed is None else self.base.seed
-
-    def check_naming(self, own_head: bool) -> None:
-        """Refuse what cannot work for a method that names images with a head of its own, or through the catalogue."""
-        if own_head and self.discovery.count != "given":
-            raise NcenetError(
-                f"method={self.method} has no way to estimate a count: its head needs an output for each new class "
-                "before it trains. Use discovery.count=given."
-            )
-        if not own_head and self.backbone.name == RESNET:
-            raise NcenetError(
-                f"method={self.method} names images through the catalogue, which needs a pretrained ViT. "
-                f"{RESNET} is for a method with a head of its own, such as frost."
-            )
 
 
 class Protocol(Section):
-    """How a labelled source is dealt out to sessions."""
+    """How a benchmark splits a labelled source into sessions."""
 
     base_classes: Annotated[int, Field(ge=2)]
     sessions: Count
@@ -237,11 +221,11 @@ class Protocol(Section):
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: Any) -> dict[str, Any]:
-        """A manifest's checksum covers its protocol, and must be the same in every release that can write it."""
+        """Leave out optional keys at their defaults, so that a manifest's checksum is the same in every release."""
         optional = ("seen_per_class", "redraw", "class_order")
         unused = [key for key in optional if getattr(self, key) == Protocol.model_fields[key].default]
         return {key: value for key, value in dump(self).items() if key not in unused}
 
     def classes_seen(self, session: int) -> int:
-        """Classes are numbered in order of arrival, so those seen are the numbers below this."""
+        """Return how many classes have arrived by `session`. Classes are numbered in order of arrival."""
         return self.base_classes + session * self.new_classes

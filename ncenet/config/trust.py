@@ -1,4 +1,4 @@
-"""Which of the files and downloads that a run folder names may be used. Anyone can have written that folder.
+"""Deciding whether to use a file or a download that a run folder names. Anyone may have written that folder.
 
 Each thing that the user has named in a command leaves an empty file in their own state folder.
 """
@@ -13,7 +13,7 @@ import platformdirs
 from ncenet.config.schema import RESNET, Config, is_file_method
 from ncenet.errors import NcenetError
 
-# Those of the shipped recipes, which any run may download.
+# Any run may download the backbones of the shipped recipes.
 BACKBONES = (
     "vit_base_patch14_dinov2.lvd142m",
     "vit_small_patch14_dinov2.lvd142m",
@@ -25,7 +25,7 @@ KEYS = ("method", "backbone.name", "backbone.weights")
 
 
 def remember(*facts: str) -> None:
-    """Where the state folder cannot be written, later commands must name the thing again."""
+    """Record that the user named something. If the state folder is read-only, they must name it again next time."""
     with suppress(OSError):
         _mark(facts).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _mark(facts).touch()
@@ -47,7 +47,7 @@ def remember_settings(config: Config, keys: Collection[str] = KEYS) -> None:
 
 
 def check_settings(config: Config, keys: Collection[str], options: Mapping[str, str] | None = None) -> None:
-    """Refuse those `keys` whose values this user never chose. `options` are the command's own ways to give them."""
+    """Refuse those `keys` whose values this user never chose. `options` maps a key to its flag, for the message."""
     asked = {key: value for key, value in _needing_trust(config).items() if key in keys}
     refused = {key: value for key, value in asked.items() if not _is_trusted(config, key, value)}
     if refused:

@@ -1,9 +1,9 @@
-"""A user's own images, read where they lie."""
+"""A user's own images, read in place."""
 
 import hashlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Self
@@ -28,13 +28,14 @@ class Collection(ImageSet):
     """The usable images of a source, in its order. `classes` is empty if they have no labels."""
 
     KIND, REPAIR = "file", "It changed while in use. Repeat the command."
+    blank: Sequence[bool] = ()  # Which images show nothing. It is empty if blank ones were skipped.
 
     def __init__(self, samples: Iterable[Sample], spool: IO[bytes], decoded: Decoded) -> None:
         self.origins: list[str] = []
         self.skipped: dict[str, str] = {}
         self._places, labels, digests = [], [], []
         self._decoded = decoded
-        for sample, (content, _, pixels, _) in screen(samples, self.skipped, decoded.decoding):
+        for sample, content, checked in screen(samples, self.skipped, decoded.decoding):
             path, offset = sample.place or (Path(spool.name), spool.tell())
             if not sample.place:
                 with writing(path):
@@ -44,8 +45,7 @@ class Collection(ImageSet):
             self.origins.append(sample.origin)
             labels.append(sample.label)
             digests.append(digest(content))
-            if pixels is not None:
-                decoded.keep(digests[-1], pixels)
+            decoded.keep(digests[-1], checked.pixels)
         self.digests = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, DIGEST_BYTES)
         numbers = {label: number for number, label in enumerate(sorted(set(labels))) if label[1]}
         self.classes = [printable(name) for _, name in numbers]
@@ -64,12 +64,12 @@ class Collection(ImageSet):
         return super().pixels(index, decoding) if kept is None else kept
 
     def file(self, index: int) -> Path | None:
-        """None for an image in a shard."""
+        """Return an image's own file, or None if it is in a shard."""
         path = self._places[index][0]
         return path if path.as_posix() == self.origins[index] else None
 
     def distinct(self) -> Self:
-        """One of each image, in an order that depends on content alone. Copies that differ in label are skipped."""
+        """Return one copy of each image, in an order set by content alone. Copies with two labels are skipped."""
         _, first, same = np.unique(self.keys, return_index=True, return_inverse=True)
         if self.labels is None:
             return self[first]
@@ -81,16 +81,16 @@ class Collection(ImageSet):
 
     @property
     def checksum(self) -> str:
-        """Of the images and their classes, wherever they lie."""
+        """A checksum of the images and their classes, which does not depend on their paths."""
         labels = None if self.labels is None else self.labels.tolist()
         return hashlib.sha256(self.digests.tobytes() + ascii((labels, self.classes)).encode()).hexdigest()
 
 
 @contextmanager
 def collect(samples: Iterable[Sample], source: str | Path, decoding: Decoding) -> Iterator[Collection]:
-    """Check every image, for use with `decoding`.
+    """Decode and check every image of a source, and keep the shrunk pixels until the block ends.
 
-    Only those with no file to go back to, as in a compressed shard, are copied.
+    Only images that cannot be read again, such as those of a compressed shard, are copied to a temporary file.
     """
     with (
         tempfile.TemporaryDirectory(prefix="ncenet-") as scratch,
@@ -107,7 +107,7 @@ def collect(samples: Iterable[Sample], source: str | Path, decoding: Decoding) -
 
 @contextmanager
 def collect_labelled(source: str | Path, decoding: Decoding) -> Iterator[Collection]:
-    """The distinct training images of a source, once each class is known to have enough."""
+    """Collect the distinct training images of a labelled source, and check that each class has enough."""
     held_out = OSError("in the test set, which `fit` does not learn from")
     samples = (sample._replace(content=held_out) if sample.test else sample for sample in read_source(source))
     with collect(samples, source, decoding) as found:
@@ -128,7 +128,7 @@ def collect_labelled(source: str | Path, decoding: Decoding) -> Iterator[Collect
 
 
 def _list_skipped(skipped: dict[str, str]) -> None:
-    """A line for each reason, so that a common one hides no other."""
+    """Print a line for each reason, so that a common reason does not hide a rare one."""
     origins = defaultdict(list)
     for origin, reason in skipped.items():
         origins[reason].append(printable(origin))

@@ -1,4 +1,4 @@
-"""The shrunk pixels of large files, kept from when they were checked, so that a command decodes a photo once."""
+"""The shrunk pixels of checked images, kept in a temporary file so that a command decodes each image once."""
 
 import shutil
 import tempfile
@@ -11,11 +11,11 @@ import numpy as np
 from ncenet.data.images import Decoding
 from ncenet.runtime import launcher
 
-DISK_SHARE = 0.25  # Of what is free in the temporary folder, which may be memory.
+DISK_SHARE = 0.25  # The pixels may take this share of the temporary folder's free space, which may be memory.
 
 
 class Decoded:
-    """What does not fit in `file` is decoded at each use, with the same result."""
+    """An image that does not fit in `file` is decoded at each use, with the same result."""
 
     def __init__(self, file: IO[bytes], decoding: Decoding) -> None:
         self.decoding, self._file, self._lock = decoding, file, threading.Lock()
@@ -23,7 +23,7 @@ class Decoded:
         self._places: dict[bytes, tuple[int, tuple[int, ...]]] = {}
 
     def keep(self, digest: bytes, pixels: np.ndarray) -> None:
-        """All are kept before any is looked for."""
+        """Store an image's pixels. All calls of this come before any call of `find`."""
         offset = self._file.tell()
         with suppress(OSError):
             if offset + pixels.nbytes <= self._room and self._file.write(pixels.tobytes()) == pixels.nbytes:

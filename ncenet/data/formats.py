@@ -1,7 +1,9 @@
 """What each image format needs beyond `Image.open`: finding the file's one picture, whole and at its full depth."""
 
 import io
+import math
 import re
+import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +24,7 @@ TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_DEPTH_BYTE = 24
 JPEG_END = b"\xff\xd9"
 JPEG_EXIF = re.compile(rb"(\xff\xe1..)Exif(?=\0\0)", re.DOTALL)
+_ONE_LAZY_IMAGE = threading.Lock()
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow's own limit of 1 MB also applies to colour profiles, and those of printers and scanners are larger.
@@ -32,8 +35,12 @@ class BadImage(Exception):
     """A file that cannot be used as an image. The message is the reason."""
 
 
+class BlankImage(BadImage):
+    """A whole, readable picture that shows nothing."""
+
+
 class Deep(NamedTuple):
-    """Pixels that are not 8-bit unsigned integers."""
+    """High-bit-depth pixels: any type other than 8-bit unsigned integers."""
 
     colour: np.ndarray  # [height, width, 1 or 3]
     alpha: np.ndarray | None = None
@@ -41,7 +48,7 @@ class Deep(NamedTuple):
 
 
 class Picture:
-    """A file's picture, of which only the header has been read."""
+    """The picture in a file. Only the header is read until `load` is called."""
 
     def __init__(self, content: bytes, least_side: int) -> None:
         """A large JPEG will decode at a fraction of its size, with at least `least_side` pixels on each side."""
@@ -87,7 +94,7 @@ class Picture:
         return image
 
     def close(self) -> None:
-        """Let go of the loaded pixels."""
+        """Release the loaded pixels."""
         self._image = self._page = None
 
     @property
@@ -97,7 +104,7 @@ class Picture:
 
     @property
     def orientation(self) -> int:
-        """EXIF's number for how the loaded pixels must be turned. Damaged metadata leaves them as they are."""
+        """The EXIF orientation of the loaded pixels. Damaged metadata counts as upright."""
         tag = ExifTags.Base.Orientation
         with suppress(Exception):  # Pillow's EXIF parser raises many types.
             if self._page is not None:
@@ -107,7 +114,7 @@ class Picture:
         return 1
 
     def is_cut_off(self) -> bool:
-        """Whether a loaded JPEG's data stops early. If its end marker is there, Pillow quietly makes up the rest."""
+        """Return whether a loaded JPEG's data stops early. With an end marker, Pillow silently fills in the rest."""
         image, content = self._image, self._content
         if image is None or self.extension != "jpg":
             return False
@@ -117,6 +124,32 @@ class Picture:
             return False
         unpadded = content.removesuffix(JPEG_END).rstrip(b"\0") + JPEG_END
         return bool(_jpeg_warning(content) and re.search("premature end|instead of RST", _jpeg_warning(unpadded)))
+
+
+class PictureInMemory(Picture):
+    """A caller's PIL image or array. It is never changed."""
+
+    def __init__(self, source: Image.Image | Deep) -> None:
+        self._source, self._page, self.extension = source, None, ""
+        self._image = source if isinstance(source, Image.Image) else None
+        self.area = math.prod(source.size if isinstance(source, Image.Image) else source.colour.shape[:2])
+        if not 0 < self.area <= MAX_PIXELS:
+            raise BadImage(f"over {MAX_PIXELS // 10**6} megapixels" if self.area else "it has no pixels")
+
+    def load(self) -> Image.Image | Deep:
+        if isinstance(self._source, Deep):
+            return self._source
+        with _ONE_LAZY_IMAGE:  # Pillow reads a file on first use, and threads may share the image.
+            self._source.load()
+        is_deep = self._source.mode.startswith("I") or self._source.mode == "F"
+        return Deep(np.asarray(self._source)[..., None]) if is_deep else self._source
+
+
+Source = bytes | Image.Image | Deep
+
+
+def open_picture(source: Source, least_side: int) -> Picture:
+    return Picture(source, least_side) if isinstance(source, bytes) else PictureInMemory(source)
 
 
 def _open(content: bytes) -> ImageFile.ImageFile:
@@ -140,7 +173,7 @@ def _jpeg_warning(content: bytes) -> str:
 
 
 def _main_page(tiff: "TiffFile") -> "TiffPage":
-    """The page that is not a thumbnail, a level of a pyramid or a mask."""
+    """Return the page that is not a thumbnail, a level of a pyramid or a mask."""
     from tifffile import PHOTOMETRIC
 
     pages = [page.aspage() for page in tiff.pages[:64]]
@@ -163,7 +196,7 @@ def _area(page: "TiffPage") -> int:
 
 
 def _is_thumbnail(page: "TiffPage", of: "TiffPage") -> bool:
-    """Not every writer marks one as such."""
+    """Recognise a thumbnail by its size, because not every TIFF writer marks it."""
     scale = page.imagewidth / of.imagewidth
     return scale <= 0.5 and abs(page.imagelength - scale * of.imagelength) <= 1
 

@@ -1,4 +1,4 @@
-"""Image files to RGB pixels."""
+"""Decoding an image to upright 8-bit RGB pixels of about the size that the backbone needs."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from PIL import Image
 
 from ncenet.config import schema
 from ncenet.data import display
-from ncenet.data.formats import EXTENSIONS, BadImage, Deep, Picture
+from ncenet.data.formats import EXTENSIONS, BadImage, BlankImage, Deep, Picture, Source, open_picture
 from ncenet.errors import brief
 
 SUFFIXES = {f".{name}" for name in (*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "pgm", "pbm", "pnm", "heif")}
@@ -25,7 +25,7 @@ MAX_WHOLE_ASPECT = 16  # A longer whole frame is shrunk further, so that it take
 LARGE_PIXELS, HUGE_PIXELS = 4_000_000, 25_000_000
 DIGEST_BYTES = 16
 THREAD_BYTES = 8 * 1024  # A smaller file decodes faster than it is handed to a thread.
-# By EXIF orientation.
+# How to make an image upright, by EXIF orientation.
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,48 +54,48 @@ JUDGING = Decoding(128)  # A frame is blank only if a person would see nothing i
 
 
 class Checked(NamedTuple):
-    content: bytes
-    extension: str  # The true one.
-    pixels: np.ndarray | None  # Those of `decode`, if they are worth keeping.
+    extension: str  # The extension of the file's real format.
+    pixels: np.ndarray  # What `decode` would return.
     needs_display: bool  # Its stored pixels may show nothing: it is deep, or light on transparency.
 
 
 def decoders() -> ThreadPoolExecutor:
-    """Pillow lets other threads run while it decodes."""
+    """Return a thread pool for decoding. Pillow releases the GIL while it decodes."""
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
 def mapper(threads: ThreadPoolExecutor, size: int, count: int) -> Callable[..., Iterator[Any]]:
-    """The faster `map` for decoding `count` files of `size` bytes in all."""
+    """Return the faster `map` for decoding `count` files of `size` bytes in all."""
     return threads.map if size > THREAD_BYTES * count else map
 
 
 def digest(content: bytes) -> bytes:
-    """What identifies an image in manifests and in the token cache."""
+    """Return what identifies an image in manifests and in the token cache."""
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]
 
 
-def check(content: bytes, decoding: Decoding) -> Checked:
+def check(source: Source, decoding: Decoding) -> Checked:
     """Decode the whole file, and raise `BadImage` unless it is one complete picture with something in it."""
-    if len(content) > MAX_BYTES:
+    if isinstance(source, bytes) and len(source) > MAX_BYTES:
         raise BadImage(TOO_LARGE)
     try:
-        picture = Picture(content, 2 * decoding.short_side)
+        picture = open_picture(source, 2 * decoding.short_side)
         pixels, deep, on_black = _pixels(picture, decoding, checking=True)
         blank = display.is_blank(pixels)
         if blank or (deep and not decoding.displayed):
-            blank = display.is_blank(_pixels(Picture(content, 2 * JUDGING.short_side), JUDGING, checking=True)[0])
+            blank = display.is_blank(_pixels(open_picture(source, 2 * JUDGING.short_side), JUDGING, checking=True)[0])
+    except BadImage:
+        raise
     except Exception as error:  # The decoders raise many types on damaged files.
         raise BadImage(brief(error)) from error
     if blank:
-        raise BadImage("a blank frame, with nothing in it")
-    slow = max(len(content), 2 * picture.area) > 4 * decoding.short_side**2
-    return Checked(content, picture.extension, pixels if slow else None, deep or on_black)
+        raise BlankImage("a blank frame, with nothing in it")
+    return Checked(picture.extension, pixels, deep or on_black)
 
 
-def decode(content: bytes, decoding: Decoding) -> np.ndarray:
-    """uint8 [height, width, 3], upright."""
-    return _pixels(Picture(content, 2 * decoding.short_side), decoding, checking=False)[0]
+def decode(source: Source, decoding: Decoding) -> np.ndarray:
+    """Return upright uint8 pixels as [height, width, 3]."""
+    return _pixels(open_picture(source, 2 * decoding.short_side), decoding, checking=False)[0]
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
@@ -105,7 +105,7 @@ def encode_png(pixels: np.ndarray) -> bytes:
 
 
 def _pixels(picture: Picture, decoding: Decoding, checking: bool) -> tuple[np.ndarray, bool, bool]:
-    """The pixels, whether the file is deep, and whether its transparency was laid on black."""
+    """Return the pixels, whether the file is deep, and whether its transparency was laid on black."""
     with _ONE_HUGE_IMAGE if picture.area > HUGE_PIXELS else nullcontext():
         image, turn = picture.load(), TURNS.get(picture.orientation)
         if checking and picture.is_cut_off():
@@ -121,7 +121,7 @@ def _pixels(picture: Picture, decoding: Decoding, checking: bool) -> tuple[np.nd
             image = display.reduced(image, factor)
         picture.close()
     if checking and deep and decoding.displayed and display.is_noise(image):
-        raise BadImage("a blank frame, with nothing in it but noise")
+        raise BlankImage("a blank frame, with nothing in it but noise")
     image, on_black = image if turn is None else image.transpose(turn), False
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -134,14 +134,14 @@ def _pixels(picture: Picture, decoding: Decoding, checking: bool) -> tuple[np.nd
 
 
 def _middle(image: Image.Image) -> Image.Image:
-    """The centre of a frame, at most MAX_ASPECT times as long as it is wide."""
+    """Return the centre of a frame, at most MAX_ASPECT times as long as it is wide."""
     width, height = (min(side, MAX_ASPECT * min(image.size)) for side in image.size)
     left, top = (image.width - width) // 2, (image.height - height) // 2
     return image if (width, height) == image.size else image.crop((left, top, left + width, top + height))
 
 
 def _short_side(image: Image.Image) -> int:
-    """The length that shrinking brings to `Decoding.short_side`. For a very long frame, it is more than that side."""
+    """Return the length that shrinking brings to `Decoding.short_side`. A very long frame counts as wider."""
     return max(min(image.size), max(image.size) // MAX_WHOLE_ASPECT)
 
 

@@ -1,8 +1,10 @@
 """Telling a source's usable images from its other files."""
 
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import cast
 
 from ncenet.data import images
 from ncenet.data.formats import BadImage
@@ -12,22 +14,25 @@ from ncenet.errors import NcenetError, brief
 from ncenet.progress import bar
 
 WAITING_BYTES = 32 * 2**20
+_WARNING_FILTERS = threading.Lock()  # They are global, so threads would undo each other's changes.
 
 
-def screen(samples: Iterable[Sample], skipped: dict[str, str], decoding: Decoding) -> Iterator[tuple[Sample, Checked]]:
-    """Each usable sample in order. `skipped` gets the others' reasons."""
+def screen(
+    samples: Iterable[Sample], skipped: dict[str, str], decoding: Decoding
+) -> Iterator[tuple[Sample, bytes, Checked]]:
+    """Yield each usable sample with its content, in order. `skipped` gets the reason for each of the others."""
     kept, lost, check = set(), {}, partial(_check, decoding=decoding)
     with images.decoders() as threads:
         for group in _groups(bar("Reading images", "images", _readable(samples))):
             each = images.mapper(threads, sum(map(_size, group)), len(group))
-            with warnings.catch_warnings(action="ignore"):  # Here, as threads would undo each other's filters.
+            with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
                 verdicts = list(each(check, group))
             for sample, verdict in zip(group, verdicts, strict=True):
                 if isinstance(verdict, BadImage):
                     skipped[sample.origin], lost[sample.label] = str(verdict), sample.origin
                 else:
                     kept.add(sample.label)
-                    yield sample, verdict
+                    yield sample, cast(bytes, sample.content), verdict
     if unusable := sorted(label for label in lost.keys() - kept if label[1]):
         origin = lost[unusable[0]]
         raise NcenetError(

@@ -40,7 +40,7 @@ class ImageSet:
         return part
 
     def __add__(self, other: Self) -> Self:
-        """Of two labelled splits."""
+        """Concatenate two labelled splits."""
         assert self.labels is not None and other.labels is not None
         both = copy.copy(self)
         both._places = self._places + other._places
@@ -48,7 +48,7 @@ class ImageSet:
         return both
 
     def origin(self, index: int) -> str:
-        """Where a person would look for an image."""
+        """Return where a person would find an image."""
         path, offset, _ = self._places[index]
         return f"{path.parent.name}/{path.name}, byte {offset}"
 
@@ -70,7 +70,7 @@ class ImageSet:
         return content
 
     def size(self, indices: np.ndarray) -> int:
-        """In bytes."""
+        """Return the total size of some images' files in bytes."""
         return sum(self._places[index][2] for index in indices)
 
     def pixels(self, index: int, decoding: Decoding) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The catalogue: it names one image, and finds the new categories in a batch. Arrays in, arrays out."""
+"""The mathematics of the catalogue, on NumPy arrays: classifying an image, and finding a batch's new categories."""

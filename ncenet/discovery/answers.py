@@ -1,4 +1,4 @@
-"""From each category's score to an image's answer."""
+"""Ranking each image's categories by their scores."""
 
 from typing import NamedTuple
 
@@ -7,25 +7,31 @@ from scipy.special import softmax
 
 
 class Answers(NamedTuple):
-    """For each image, its best two categories."""
+    """Each image's two best categories."""
 
     categories: np.ndarray  # [images, 2]
     confidences: np.ndarray  # [images, 2]
     unknown: np.ndarray
-    typicality: np.ndarray  # The best category's score.
+    typicality: np.ndarray  # The score of the best category.
 
 
-def rank(scores: np.ndarray, temperature: float, unknown: np.ndarray, groups: np.ndarray | None) -> Answers:
-    """`groups` gives the category that each has been merged into. A merged one scores as its best part."""
-    groups = np.arange(scores.shape[1]) if groups is None else groups
-    order = np.argsort(groups, kind="stable")
-    ids, starts = np.unique(groups[order], return_index=True)
-    scores = scores.take(order, axis=1)
-    if len(ids) < len(groups):
-        scores = np.maximum.reduceat(scores, starts, axis=1)
-    first = scores.argmax(1)
-    second = np.where(np.arange(len(ids)) == first[:, None], -np.inf, scores).argmax(1)
-    best = np.stack([first, second], axis=1)
-    return Answers(
-        ids[best], np.take_along_axis(softmax(scores / temperature, axis=1), best, axis=1), unknown, scores.max(1)
-    )
+class CategoryScores(NamedTuple):
+    """What a classifier says of some images, before the user's merges are applied."""
+
+    values: np.ndarray  # [images, categories]. Divided by the temperature, they are logits.
+    temperature: float
+    unknown: np.ndarray  # True for an image that is far from every category.
+
+    def rank(self, merged_into: np.ndarray | None = None) -> Answers:
+        """`merged_into` has the category that each one now belongs to. A merged category scores as its best part."""
+        groups = np.arange(self.values.shape[1]) if merged_into is None else merged_into
+        order = np.argsort(groups, kind="stable")
+        ids, starts = np.unique(groups[order], return_index=True)
+        scores = self.values.take(order, axis=1)
+        if len(ids) < len(groups):
+            scores = np.maximum.reduceat(scores, starts, axis=1)
+        first = scores.argmax(1)
+        second = np.where(np.arange(len(ids)) == first[:, None], -np.inf, scores).argmax(1)
+        best = np.stack([first, second], axis=1)
+        confidences = np.take_along_axis(softmax(scores / self.temperature, axis=1), best, axis=1)
+        return Answers(ids[best], confidences, self.unknown, scores.max(1))

@@ -1,154 +1,143 @@
 """What a run knows of its categories after a session. It holds no image and no single image's features.
 
-A feature vector is the frozen backbone's part followed by the trained encoder's. What is new is decided on the frozen
-part alone, which no session moves, so that the calibration holds for good. Images are named on the whole.
+The search for new categories uses only the frozen parts of the features. No session changes those, so thresholds that
+are calibrated once stay valid. Classification uses all the parts.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax, stdtrit
 
-from ncenet.discovery.answers import Answers, rank
+from ncenet.discovery.answers import CategoryScores
 from ncenet.discovery.calibration import calibrate
 from ncenet.discovery.clusters import NONE
 from ncenet.discovery.covariance import Covariance
 from ncenet.discovery.prototypes import Prototypes
 from ncenet.discovery.search import Search, Thresholds
 from ncenet.discovery.whitening import nearest, neighbours
+from ncenet.features.parts import Features
 
-UNKNOWN_SHARE = 0.02  # Of a labelled class's unseen images, this many look like nothing known.
-FEW_HELD = 200
+UNKNOWN_SHARE = 0.02  # The outlier threshold flags this share of the labelled classes' held-out images.
+FEW_HELD_OUT = 200
 RIDGE = 0.01
-NUMBERS = ("novelty", "separation", "floor", "temperature")
 ROUNDS = 3
-SMOOTHING = 0.5  # The share of an image's scores that its neighbours give, while a session assigns it.
-SURE = 0.8
-PRIOR = 0.25  # The power of a category's count in the batch. At 1, the large new ones swallow their neighbours.
+SMOOTHING = 0.5  # When a session assigns an image, this share of its scores comes from its neighbours.
+CONFIDENT = 0.8
+PRIOR = 0.25  # The exponent of a category's size in the batch. At 1, large new categories swallow their neighbours.
+PARTS = {"prototypes": Prototypes, "covariance": Covariance, "frozen_covariance": Covariance}
+NUMBERS = ("novelty", "separation", "outlier_threshold", "temperature")
 
 
 @dataclass(frozen=True)
 class Catalogue:
     prototypes: Prototypes
-    spread: Covariance
-    frozen: Covariance  # Of the labelled images' frozen features.
+    covariance: Covariance
+    frozen_covariance: Covariance  # It comes from the labelled images' frozen features, and never changes.
     thresholds: Thresholds
-    outlier_threshold: (
-        float  # An image with a lower cosine to every prototype, on the frozen features, looks like nothing known.
-    )
+    outlier_threshold: float  # An image is unknown if its frozen features' cosine with every prototype is lower.
     temperature: float
 
     @classmethod
     def fit(
-        cls,
-        features: np.ndarray,
-        labels: np.ndarray,
-        held: np.ndarray,
-        frozen: int,
-        smallest: int,
-        random: np.random.Generator,
+        cls, features: Features, labels: np.ndarray, held_out: np.ndarray, min_images: int, random: np.random.Generator
     ) -> "Catalogue":
-        """From labelled images, of which the encoder was not trained on those `held`. `frozen` is that part's width."""
+        """Build a catalogue from labelled images. `held_out` marks those that the encoder was not trained on."""
 
         def build(labels: np.ndarray) -> "Catalogue":
-            spread = Covariance.of(features, labels)
-            part = Covariance(spread.centre[:frozen], spread.covariance[:frozen, :frozen], spread.degrees_of_freedom)
-            prototypes = Prototypes.none(features.shape[1]).grown(features, labels, part.space, random)
-            return cls(prototypes, spread, part, Thresholds(0, 0), -1, 1)
+            covariance = Covariance.of(features.joined, labels)
+            frozen = covariance.first(features.frozen.shape[1])
+            prototypes = Prototypes.none(len(covariance.centre)).grown(features.joined, labels, frozen.space, random)
+            return cls(prototypes, covariance, frozen, Thresholds(0, 0), -1, 1)
 
-        held = held if held.any() else np.ones_like(held)  # Too few images to spare any.
-        trial, unseen = build(np.where(held & ~held.all(), NONE, labels)), features[held]
-        outlier_threshold = _outlier_threshold(trial._familiarity(unseen))
-        temperature = _temperature(trial._cosines(unseen), labels[held])
-        thresholds = calibrate(features[:, :frozen], labels, outlier_threshold, smallest, random)
-        return replace(
-            build(labels), thresholds=thresholds, outlier_threshold=outlier_threshold, temperature=temperature
-        )
+        held_out = held_out if held_out.any() else np.ones_like(held_out)  # There were too few images to spare any.
+        trial, unseen = build(np.where(held_out & ~held_out.all(), NONE, labels)), features[held_out]
+        threshold = _outlier_threshold(trial._best_frozen_cosines(trial.frozen_covariance.space.points(unseen.frozen)))
+        temperature = _temperature(trial._cosines(unseen), labels[held_out])
+        thresholds = calibrate(features.frozen, labels, threshold, min_images, random)
+        return replace(build(labels), thresholds=thresholds, outlier_threshold=threshold, temperature=temperature)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        prototypes = Prototypes(*(arrays[f"modes.{name}"] for name in ("means", "counts", "owners")))
-        spread, frozen = (
-            Covariance(arrays[f"{part}.centre"], arrays[f"{part}.covariance"], int(arrays[f"{part}.freedom"]))
-            for part in ("spread", "frozen")
-        )
-        novelty, separation, outlier_threshold, temperature = (float(arrays[name]) for name in NUMBERS)
-        return cls(prototypes, spread, frozen, Thresholds(novelty, separation), outlier_threshold, temperature)
+        def stored(key: str) -> Any:
+            return arrays[key] if arrays[key].ndim else arrays[key].item()
+
+        parts = {name: part(*(stored(f"{name}.{one.name}") for one in fields(part))) for name, part in PARTS.items()}
+        novelty, separation, threshold, temperature = map(stored, NUMBERS)
+        thresholds = Thresholds(novelty, separation)
+        return cls(**parts, thresholds=thresholds, outlier_threshold=threshold, temperature=temperature)
 
     def arrays(self) -> dict[str, np.ndarray]:
         values = dict(zip(NUMBERS, (*self.thresholds, self.outlier_threshold, self.temperature), strict=True))
-        for name in ("prototypes", "spread", "frozen"):
-            part = getattr(self, name)
-            values |= {
-                f"{name}.{field.name}".replace("prototypes", "modes").replace("degrees_of_", ""): getattr(
-                    part, field.name
-                )
-                for field in fields(part)
-            }
+        for name, part in PARTS.items():
+            values |= {f"{name}.{one.name}": getattr(getattr(self, name), one.name) for one in fields(part)}
         return {name: np.asarray(value) for name, value in values.items()}
 
     def __len__(self) -> int:
         return self.prototypes.categories
 
-    def answer(self, features: np.ndarray, groups: np.ndarray | None = None) -> Answers:
-        """Each image's answer depends on no other image. `groups` gives the category that each has been merged into."""
-        return rank(
-            self._cosines(features), self.temperature, self._familiarity(features) < self.outlier_threshold, groups
-        )
+    def score(self, features: Features, frozen_points: np.ndarray | None = None) -> CategoryScores:
+        """Score each image on its own. `frozen_points` are the whitened frozen features, if they are at hand."""
+        if frozen_points is None:
+            frozen_points = self.frozen_covariance.space.points(features.frozen)
+        unknown = self._best_frozen_cosines(frozen_points) < self.outlier_threshold
+        return CategoryScores(self._cosines(features), self.temperature, unknown)
 
-    def followed(self, before: np.ndarray, after: np.ndarray) -> Self:
-        """Carried along the ridge-fitted affine map between some images' features before and after training."""
-        origin, step = before.mean(0), (after - before).mean(0)
-        centred = before - origin
+    def after_drift(self, before: Features, after: Features) -> Self:
+        """Move the catalogue along the ridge-fitted affine map from some images' old features to their new ones."""
+        shifts = after.joined - before.joined
+        origin, mean_shift = before.joined.mean(0), shifts.mean(0)
+        centred = before.joined - origin
         gram = (centred.T @ centred).astype(np.float64)
         gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) / len(gram) + np.trace(gram) / len(before) + 1e-12
-        change = np.linalg.solve(gram, centred.T @ (after - before)).astype(np.float32)
+        change = np.linalg.solve(gram, centred.T @ shifts).astype(np.float32)
         linear = np.eye(len(change), dtype=np.float32) + change
 
         def move(vectors: np.ndarray) -> np.ndarray:
-            return vectors + step + (vectors - origin) @ change
+            return vectors + mean_shift + (vectors - origin) @ change
 
-        spread = Covariance(
-            move(self.spread.centre), linear.T @ self.spread.covariance @ linear, self.spread.degrees_of_freedom
-        )
-        return replace(self, prototypes=replace(self.prototypes, means=move(self.prototypes.means)), spread=spread)
+        old = self.covariance
+        covariance = replace(old, centre=move(old.centre), matrix=linear.T @ old.matrix @ linear)
+        prototypes = replace(self.prototypes, means=move(self.prototypes.means))
+        return replace(self, prototypes=prototypes, covariance=covariance)
 
     def extended(
-        self, features: np.ndarray, count: int | None, smallest: int, random: np.random.Generator
-    ) -> tuple[Self, np.ndarray]:
-        """After a batch, with `count` new categories or as many as it has. Also each image's, or NONE for a outlier."""
-        space, known = self.frozen.space, len(self)
+        self, features: Features, count: int | None, min_images: int, random: np.random.Generator
+    ) -> tuple[Self, np.ndarray, CategoryScores]:
+        """Learn from an unlabelled batch that has `count` new categories, or as many as the search finds.
+
+        Returns the new catalogue, each image's category (NONE for an outlier), and the new catalogue's scores.
+        """
+        space, known = self.frozen_covariance.space, len(self)
         if count:
-            smallest = int(np.clip(len(features) // (2 * count), 2, smallest))
-        search = Search(
-            space.points(features),
-            self.prototypes.directions(space),
-            self.prototypes.counts,
-            self.outlier_threshold,
-            smallest,
-        )
-        found = search.find(self.thresholds, count, random)
-        labels, sure = self._assign(features, search, found, random)
+            min_images = int(np.clip(len(features) // (2 * count), 2, min_images))
+        points = space.points(features.frozen)
+        search = Search(points, self._frozen_directions, self.prototypes.counts, self.outlier_threshold, min_images)
+        labels, confident = self._assign(features.joined, search, search.find(self.thresholds, count, random), random)
         # A known category needs no more images, so it takes only those that will not blur it.
-        learnt = np.where(sure | (labels >= known), labels, NONE)
-        spread = self.spread.pooled(Covariance.of(features, learnt)) if learnt.max() > NONE else self.spread
-        return replace(
-            self, prototypes=self.prototypes.grown(features, learnt, space, random, search.points), spread=spread
-        ), labels
+        learnt = np.where(confident | (labels >= known), labels, NONE)
+        covariance = self.covariance
+        if learnt.max() > NONE:
+            covariance = covariance.pooled(Covariance.of(features.joined, learnt))
+        prototypes = self.prototypes.grown(features.joined, learnt, space, random, points)
+        grown = replace(self, prototypes=prototypes, covariance=covariance)
+        return grown, labels, grown.score(features, points)
 
     def _assign(
         self, features: np.ndarray, search: Search, found: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's category, and whether that is sure, given the new categories' cores in `found`.
+        """Return each image's category and whether that is confident, given the new categories' cores in `found`.
 
-        A batch knows more than one image does: which categories are common in it, and where each image's neighbours go.
+        This uses two things that one image alone does not show: its neighbours' scores, and which categories are
+        common in the batch.
         """
-        space, frozen, known, count = self.spread.space, self.frozen.space, len(self), found.max() + 1
+        space, frozen, known, count = self.covariance.space, self.frozen_covariance.space, len(self), found.max() + 1
         points = space.points(features)
-        old, near = self.prototypes.cosines(points, space), neighbours(search.points, search.smallest)
+        old, near = self.prototypes.cosines(points, self._directions), neighbours(search.points, search.smallest)
         outliers = (search.fit < self.outlier_threshold) & (found == NONE)
         labels = np.where(found == NONE, old.argmax(1), found + known)
         for _ in range(ROUNDS):
@@ -156,46 +145,52 @@ class Catalogue:
             if count:
                 members = np.where((labels >= known) & ~outliers, labels - known, NONE)
                 new = Prototypes.none(features.shape[1]).grown(features, members, frozen, random, search.points)
-                cosines = np.hstack([old, new.cosines(points, space)])
-                outliers[outliers] = (
-                    nearest(search.points[outliers], new.directions(frozen))[1] < self.outlier_threshold
-                )
+                cosines = np.hstack([old, new.cosines(points, new.directions(space))])
+                _, best = nearest(search.points[outliers], new.directions(frozen))
+                outliers[outliers] = best < self.outlier_threshold
             cosines = (1 - SMOOTHING) * cosines + SMOOTHING / near.shape[1] * sum(cosines[rows] for rows in near.T)
             sizes = np.bincount(labels[~outliers], minlength=known + count)
             probabilities = softmax(cosines / self.temperature + PRIOR * np.log(sizes + 5, dtype=np.float32), axis=1)
-            labels = _keeping(labels, probabilities.argmax(1), ~outliers, known)
-        return np.where(outliers, NONE, labels), probabilities.max(1) > SURE
+            labels = _without_collapse(labels, probabilities.argmax(1), ~outliers, known)
+        return np.where(outliers, NONE, labels), probabilities.max(1) > CONFIDENT
 
-    def _cosines(self, features: np.ndarray) -> np.ndarray:
-        return self.prototypes.cosines(self.spread.space.points(features), self.spread.space)
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        return self.prototypes.directions(self.covariance.space)
 
-    def _familiarity(self, features: np.ndarray) -> np.ndarray:
-        return nearest(self.frozen.space.points(features), self.prototypes.directions(self.frozen.space))[1]
+    @cached_property
+    def _frozen_directions(self) -> np.ndarray:
+        return self.prototypes.directions(self.frozen_covariance.space)
+
+    def _cosines(self, features: Features) -> np.ndarray:
+        return self.prototypes.cosines(self.covariance.space.points(features.joined), self._directions)
+
+    def _best_frozen_cosines(self, frozen_points: np.ndarray) -> np.ndarray:
+        return nearest(frozen_points, self._frozen_directions)[1]
 
 
-def _keeping(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: int) -> np.ndarray:
-    """`moved`, except that a new category which would lose most of its images keeps those that it had."""
+def _without_collapse(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: int) -> np.ndarray:
+    """Return `moved`, except that a new category which would lose most of its images keeps those that it had."""
     size = max(labels.max(), moved.max()) + 1
     had, stay = (np.bincount(labels[rows], minlength=size) for rows in (counted, counted & (moved == labels)))
     return np.where((2 * stay < had)[labels] & (labels >= known), labels, moved)
 
 
 def _outlier_threshold(cosines: np.ndarray) -> float:
-    """A few images do not reach into the tail, so for them it is the bound on the next draw of a normal variable."""
+    """Return a low quantile of `cosines`. A small sample misses the tail, so it also gets Student's prediction bound."""
     count, quantile = len(cosines), float(np.quantile(cosines, UNKNOWN_SHARE))
-    if not 1 < count < FEW_HELD:
+    if not 1 < count < FEW_HELD_OUT:
         return quantile
-    reach = stdtrit(count - 1, UNKNOWN_SHARE) * np.sqrt(1 + 1 / count)
-    return min(quantile, float(cosines.mean() + reach * cosines.std(ddof=1)))
+    deviations = stdtrit(count - 1, UNKNOWN_SHARE) * np.sqrt(1 + 1 / count)
+    return min(quantile, float(cosines.mean() + deviations * cosines.std(ddof=1)))
 
 
 def _temperature(cosines: np.ndarray, labels: np.ndarray) -> float:
-    """The most likely one. A handful of images that are all right must not make every answer certain, so a share of
-    one image's target is spread over all classes."""
-    doubt = 1 / (len(labels) + 2)
+    """Return the maximum-likelihood temperature. Label smoothing stops a few right answers from making all certain."""
+    smoothing = 1 / (len(labels) + 2)
 
     def loss(log_temperature: float) -> float:
         log_p = log_softmax(cosines / np.exp(log_temperature), axis=1)
-        return -float((1 - doubt) * log_p[np.arange(len(labels)), labels].mean() + doubt * log_p.mean())
+        return -float((1 - smoothing) * log_p[np.arange(len(labels)), labels].mean() + smoothing * log_p.mean())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-6, 1), method="bounded").x))

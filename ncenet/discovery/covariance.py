@@ -1,4 +1,4 @@
-"""How images vary within their categories."""
+"""The within-class covariance, which all categories share."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from ncenet.discovery.whitening import WhitenedSpace, blocks
 @dataclass(frozen=True)
 class Covariance:
     centre: np.ndarray  # The average of the labelled classes' means.
-    covariance: np.ndarray  # Shared by all categories.
+    matrix: np.ndarray
     degrees_of_freedom: int
 
     @classmethod
@@ -27,13 +27,18 @@ class Covariance:
         degrees_of_freedom = int(len(rows) - np.count_nonzero(counts))
         return cls(means[counts > 0].mean(0), scatter / max(1, degrees_of_freedom), degrees_of_freedom)
 
+    def first(self, width: int) -> Self:
+        """Return the covariance of the first `width` features."""
+        return type(self)(self.centre[:width], self.matrix[:width, :width], self.degrees_of_freedom)
+
     def pooled(self, other: Self) -> Self:
+        """Return the covariance of both samples' residuals together. The centre stays."""
         degrees_of_freedom = self.degrees_of_freedom + other.degrees_of_freedom
         share = other.degrees_of_freedom / max(1, degrees_of_freedom)
         return type(self)(
-            self.centre, self.covariance + share * (other.covariance - self.covariance), degrees_of_freedom
+            self.centre, self.matrix + share * (other.matrix - self.matrix), degrees_of_freedom
         )
 
     @cached_property
     def space(self) -> WhitenedSpace:
-        return WhitenedSpace(self.centre, self.covariance, self.degrees_of_freedom)
+        return WhitenedSpace(self.centre, self.matrix, self.degrees_of_freedom)

@@ -1,4 +1,4 @@
-"""What is kept of a category's images: a few means with their counts, one for each kind of image in it."""
+"""A category's prototypes: the means of a few clusters of its images, with their sizes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,11 +15,11 @@ SMALLEST_PROTOTYPE = 5
 
 @dataclass(frozen=True)
 class Prototypes:
-    """Sorted by category. Categories are numbered from 0, with no gaps."""
+    """All categories' prototypes, sorted by category. Categories are numbered from 0, with no gaps."""
 
     means: np.ndarray  # [prototypes, features]
     counts: np.ndarray
-    owners: np.ndarray
+    owners: np.ndarray  # The category of each prototype.
 
     @classmethod
     def none(cls, width: int) -> Self:
@@ -32,9 +32,9 @@ class Prototypes:
     def directions(self, space: WhitenedSpace) -> np.ndarray:
         return space.directions(self.means, self.counts)
 
-    def cosines(self, points: np.ndarray, space: WhitenedSpace) -> np.ndarray:
-        """[points, categories]: with each category's closest prototype."""
-        directions, starts = self.directions(space), np.searchsorted(self.owners, np.arange(self.categories))
+    def cosines(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """Return [points, categories]: each point's cosine with the closest of each category's `directions`."""
+        starts = np.searchsorted(self.owners, np.arange(self.categories))
         parts = (points[block] @ directions.T for block in blocks(len(points), len(directions)))
         return np.concatenate([np.maximum.reduceat(part, starts, axis=1) for part in parts])
 
@@ -46,7 +46,7 @@ class Prototypes:
         random: np.random.Generator,
         points: np.ndarray | None = None,
     ) -> Self:
-        """With more images, of these categories or of further ones. A category gains prototypes as it gains images.
+        """Return the prototypes with more images added, of old or new categories. A larger category gets more of them.
 
         `points` are the features in `space`, if those are at hand.
         """
@@ -65,7 +65,7 @@ class Prototypes:
 
 
 def _divide(points: np.ndarray, pinned: np.ndarray, more: int, random: np.random.Generator) -> np.ndarray:
-    """Each point's prototype: one of the `pinned` directions, or one of up to `more` that are numbered after them."""
+    """Return each point's prototype: one of the `pinned` directions, or one of up to `more` that are numbered after them."""
     cosines = points @ pinned.T
     if more > 0:
         starts = points[random.choice(len(points), more, replace=False)]

@@ -1,4 +1,4 @@
-"""Tokens for any view of any image: from the cache if it has them, and from the trunk if not."""
+"""Loading the tokens of any view of any image: from the cache if it has them, and from the trunk if not."""
 
 import math
 import time
@@ -21,7 +21,7 @@ from ncenet.models.backbone import Backbone
 from ncenet.models.trunk import pass_size
 from ncenet.progress import bar
 from ncenet.runtime import collectives, sigterm
-from ncenet.runtime.accelerator import DTYPES, Runtime
+from ncenet.runtime.precision import DTYPES, Runtime
 from ncenet.runtime.collectives import Rows
 from ncenet.runtime.transfers import download, upload
 
@@ -30,7 +30,7 @@ PIXEL_BYTES = GB // 2  # Host memory for a session's decoded images, with the ca
 
 
 class TokenLoader:
-    def __init__(self, backbone: Backbone, config: Config, runtime: Runtime) -> None:
+    def __init__(self, backbone: Backbone, config: Config, runtime: Runtime, use_cache: bool = True) -> None:
         self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
         self.pass_size = pass_size(backbone.token_shape, runtime.device)
         self._nodes = collectives.ranks_by_node()
@@ -45,7 +45,7 @@ class TokenLoader:
             "preprocessing": backbone.augmenter.about,
         } | ({"compiled": True} if config.compile else {})
         budget = config.cache.budget_gb * GB
-        self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views else None
+        self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views and use_cache else None
         self._resident: DeviceTokenCache | None = None
         self._pixels = PixelCache(0)
         self._in_flight: tuple[list[Key], Callable[[], list[np.ndarray]]] | None = None
@@ -56,12 +56,12 @@ class TokenLoader:
             self.store.close()
 
     def stop_caching(self) -> None:
-        """For views that are used once. What the cache already has is still read."""
+        """Stop adding to the cache, for views that are used once. What it already has is still read."""
         if self.store:
             self.store.growing = False
 
     def divide(self, images: ImageSet, indices: np.ndarray) -> tuple[np.ndarray, Rows]:
-        """An order for `indices`, and each rank's part of it.
+        """Return an order for `indices`, and each rank's part of it.
 
         With the cache on, an image always goes to the same node, so that nodes need not share their caches.
         """
@@ -70,8 +70,8 @@ class TokenLoader:
         return Rows.by_node(identities(images.digests, indices), self._nodes)
 
     @contextmanager
-    def holding(self, images: ImageSet, budget: float) -> Iterator[None]:
-        """In here, up to `budget` bytes of the images' training views stay on the device once they have been read.
+    def keeping_in_memory(self, images: ImageSet, budget: float) -> Iterator[None]:
+        """Keep up to `budget` bytes of the images' training views on the device once they have been read.
 
         With the cache off, decoded images stay on the host instead.
         """
@@ -83,25 +83,25 @@ class TokenLoader:
             yield
         finally:
             self._resident, self._pixels = None, PixelCache(0)
-            torch.cuda.empty_cache()  # Or a later small tensor would hold on to the whole block.
+            torch.cuda.empty_cache()  # Otherwise a later small tensor would hold on to the whole block.
 
     def tokens(self, images: ImageSet, views: Views) -> Tensor:
-        """[len(views), tokens, width] on the device. With the cache on they are float16, whether kept or not."""
+        """Return [views, tokens, width] on the device. With cache.views above 0 they are float16, cached or not."""
         if self._resident:
             tokens = self._resident.fetch(cache_keys(images, views), lambda absent: self.request(images, views[absent]))
         else:
             tokens = self.request(images, views)
-        if self.store and self.store.growing:  # They may be asked for again at once. A full cache would not keep them.
+        if self.store and self.store.growing:  # The backward pass may ask for the same tokens next.
             self.flush()
         return tokens
 
     def request(self, images: ImageSet, views: Views) -> Tensor:
-        """`tokens` for one pass over a set, which must end with `flush`.
+        """Return tokens during one pass over an image set. The pass must end with `flush`.
 
         New tokens are checked and cached one request late, so the host decodes and writes while the trunk runs.
         """
         if self.store is None:
-            return self._compute(images, views)
+            return self._compute(images, views, torch.float16 if self._views else torch.float32)
         shape = len(views), *self._backbone.token_shape
         tokens = torch.empty(shape, dtype=torch.float16, pin_memory=self._device.type == "cuda")
         missing = self.store.read(cache_keys(images, views), tokens.numpy())
@@ -124,7 +124,7 @@ class TokenLoader:
             self.store.write(keys, rows)
 
     def fill(self, images: ImageSet, label: str) -> None:
-        """Cache this rank's share of the training views ahead of time, so that each bar's time left is true."""
+        """Cache this rank's share of the training views ahead of time, so that each progress bar has an even pace."""
         if (store := self.store) is None:
             return
         order, rows = self.divide(images, np.arange(len(images)))
@@ -136,7 +136,7 @@ class TokenLoader:
         starts = list(np.random.default_rng().permutation(range(0, len(views), size)))
         with bar(label, "views", total=len(views)) as progress:
             # Ranks meet after each round. One with a warm cache could not wait hours for the rest in one collective.
-            while collectives.largest(len(starts) * store.growing)[0]:
+            while collectives.maximum(len(starts) * store.growing)[0]:
                 deadline = time.monotonic() + FILL_ROUND_SECONDS
                 while starts and store.growing and time.monotonic() < deadline:
                     start = starts.pop()
@@ -158,7 +158,7 @@ class TokenLoader:
         each, augmenter = mapper(self._decoders, images.size(indices), len(indices)), self._backbone.augmenter
         return each(lambda index: augmenter.framed(images.pixels(index, augmenter.decoding)), indices)
 
-    def _compute(self, images: ImageSet, views: Views, dtype: torch.dtype = torch.float32) -> Tensor:
+    def _compute(self, images: ImageSet, views: Views, dtype: torch.dtype) -> Tensor:
         augmenter = self._backbone.augmenter
         distinct, which = np.unique(views.indices, return_inverse=True)
         digests = list(map(bytes, images.digests[distinct]))

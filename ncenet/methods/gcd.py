@@ -1,6 +1,7 @@
 """VanillaGCD (Vaze, Han, Vedaldi and Zisserman, CVPR 2022), whose base session NCENet shares; and its frozen form."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -38,6 +39,11 @@ class GCD(Method):
 
 
 class Frozen(GCD):
+    """GCD's base session, and no training after it. Only the catalogue grows."""
+
+    recipe_changes: ClassVar = {}
+    unused_keys = ("incremental",)
+
     def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
         super().__init__(config, backbone, classes)
         if self.session:

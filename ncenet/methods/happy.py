@@ -1,6 +1,7 @@
 """Happy (Ma et al., NeurIPS 2024)."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -24,6 +25,13 @@ CLASSIFIER, TARGET, INFO_NCE, HARDNESS = 0.1, 0.05, 1.0, 0.1
 class Happy(GCD):
     distils = True
     base_kind = "happy"
+    recipe_changes: ClassVar = {
+        "base.lr": 0.1,
+        "base.temperature": 0.07,
+        "incremental.epochs": 30,
+        "incremental.lr": 0.01,
+        "discovery.count": "given",
+    }
 
     def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
         super().__init__(config, backbone, classes)
@@ -37,9 +45,9 @@ class Happy(GCD):
         points = _unit(survey.features)
         clusters = min(len(self.classifier), len(points))
         centres = _unit(class_means(points, kmeans_labels(points, clusters, self.config.seed), clusters))
-        likeness = (centres @ _unit(self.classifier[: self.old]).T).amax(1)
-        likeness[~centres.any(1)] = torch.inf  # A cluster that came out empty.
-        self.classifier[self.old :] = centres[likeness.argsort(stable=True)[: self.classes[-1]]]
+        similarity = (centres @ _unit(self.classifier[: self.old]).T).amax(1)
+        similarity[~centres.any(1)] = torch.inf  # A cluster that came out empty.
+        self.classifier[self.old :] = centres[similarity.argsort(stable=True)[: self.classes[-1]]]
 
         cosines = self.means[: self.old] @ self.means[: self.old].T
         hardness = (cosines.sum(1) - cosines.diagonal()) / (self.old - 1)

@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ncenet.runtime import collectives
+from ncenet.runtime.torch_internals import is_batch_norm
 
 
 def span_ranks(model: nn.Module) -> None:
-    """Make each such layer of `model` train as it would in one process. All ranks must then call it together."""
+    """Make each batch norm layer of `model` use the global batch. All ranks must then run the model together."""
     if collectives.world_size() > 1:
         for layer in model.modules():
-            if isinstance(layer, _BatchNorm):
+            if is_batch_norm(layer):
                 layer.forward = MethodType(_forward, layer)  # type: ignore[method-assign]
 
 
@@ -23,7 +23,7 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
         return type(layer).forward(layer, inputs)
     values = inputs.to(torch.promote_types(inputs.dtype, torch.float32)).movedim(1, -1)
     others, own = tuple(range(values.ndim - 1)), values.shape[:-1].numel()
-    # Squares about each rank's own mean, because float32 would lose the variance in a difference of raw sums.
+    # Squares are taken about each rank's own mean, because float32 would lose the variance in a difference of raw sums.
     centre = values.sum(others) / max(own, 1)
     moments = torch.stack([torch.full_like(centre, own), centre, (values - centre).square().sum(others)])
     counts, centres, squares = collectives.Rows.even(collectives.world_size()).gather(moments[None]).unbind(1)

@@ -1,4 +1,4 @@
-"""The projection head, which never forms its wide output."""
+"""The projection head. It never forms its wide output, because losses need only inner products."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncenet.config import schema
+from ncenet.runtime.torch_internals import unit_rows
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Projected:
         return self.coordinates if self.half_gram is None else self.coordinates @ _gram(self.half_gram)
 
     def against_itself_detached(self) -> Tensor:
-        """For z' = z.detach(): W is then a constant on the keys' side too."""
+        """Return the queries for z' = z.detach(), where W on the keys' side gets no gradient either."""
         return self.coordinates if self.half_gram is None else self.coordinates @ self.half_gram
 
     def against(self, other: "Projected") -> Tensor:
@@ -34,11 +35,11 @@ class Projected:
         return self.coordinates @ (other.basis.T @ self.basis).T
 
     def whole(self) -> Tensor:
-        """z itself, for the few uses that inner products do not cover."""
+        """Return z itself, for the few uses that inner products do not cover."""
         return self.coordinates if self.basis is None else self.coordinates @ self.basis.T
 
     def isometric(self) -> Tensor:
-        """Bottleneck-wide points that lie as far apart as the features do."""
+        """Return bottleneck-wide points with the same pairwise distances as z."""
         if self.half_gram is None:
             return self.coordinates
         values, vectors = torch.linalg.eigh(self.half_gram)
@@ -46,7 +47,7 @@ class Projected:
 
 
 def _gram(half: Tensor) -> Tensor:
-    """W^T W with its whole gradient, for no second product over the wide side."""
+    """Return W^T W with its whole gradient, without a second product over the wide dimension."""
     return half + (half - half.detach()).T
 
 
@@ -67,7 +68,7 @@ class ProjectionHead(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         self.directions = nn.Linear(config.bottleneck, config.width, bias=False).weight if config.width else None
-        self._settled: tuple[Tensor, Tensor] | None = None
+        self._cached_last_layer: tuple[Tensor, Tensor] | None = None
 
     def forward(self, features: Tensor) -> Projected:
         """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
@@ -79,16 +80,16 @@ class ProjectionHead(nn.Module):
         unit = F.normalize(bottleneck, dim=-1)
         if self.directions is None:
             return Projected(unit)
-        basis, half_gram = self._settled or _last_layer(self.directions)
+        basis, half_gram = self._cached_last_layer or _last_layer(self.directions)
         squared_length = ((unit @ _gram(half_gram)) * unit).sum(-1, keepdim=True)
         return Projected(unit * squared_length.rsqrt(), basis, half_gram)
 
-    def settle(self) -> None:
-        """For a teacher, which will not change again: work out its last layer's part once."""
-        self._settled = None if self.directions is None else _last_layer(self.directions)
+    def cache_last_layer(self) -> None:
+        """Compute the last layer's basis and Gram matrix once. This is for a teacher, whose weights stay fixed."""
+        self._cached_last_layer = None if self.directions is None else _last_layer(self.directions)
 
 
 def _last_layer(directions: Tensor) -> tuple[Tensor, Tensor]:
-    """`Projected`'s basis and half Gram matrix."""
-    basis = torch._weight_norm(directions, directions.new_ones(len(directions), 1))
+    """Return the `basis` and `half_gram` of `Projected`."""
+    basis = unit_rows(directions)
     return basis, (basis.detach().T @ basis).T  # In this order, the gradient is laid out like the weight.

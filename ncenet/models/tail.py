@@ -1,4 +1,4 @@
-"""The trained blocks: tokens in, the model's feature out."""
+"""The tail: a ViT's last blocks, which are trained. It maps the trunk's tokens to the model's feature."""
 
 import copy
 from typing import Any, Self
@@ -8,14 +8,14 @@ import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ncenet.models.trunk import pass_size
+from ncenet.runtime.torch_internals import tensors_to, version_of
 
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]  # What a model passes a block beside the tokens, such as rotations.
-FOLDED_FOOTPRINT, BLOCK_FOOTPRINT = 4, 32
-_STANDARDISED = WeakIdKeyDictionary()  # By tokens, for as long as those live.
+SHORTCUT_FOOTPRINT, BLOCK_FOOTPRINT = 4, 32
+_STANDARDISED = WeakIdKeyDictionary()  # It maps live token tensors to their standardised copies.
 
 
 class Pooling(nn.Module):
@@ -45,36 +45,36 @@ class Tail(nn.Module):
         self.calls = calls
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """[n, tokens, width] to [n, width]."""
+        """Map [n, tokens, width] to [n, width]."""
         device = tokens.device
         for position, (block, call) in enumerate(zip(self.blocks.values(), self.calls, strict=True), 1):
-            if position == len(self.blocks) and self._folds:
+            if position == len(self.blocks) and self._uses_shortcut:
                 return self.norm(class_token_forward(block, tokens))
-            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), call)
+            args, kwargs = tensors_to(call, device)
             tokens = block(_widen(tokens), *args, **kwargs)
         if self.pooling is not None:
             return _widen(self.pooling(self.norm(_widen(tokens))))
         return self.norm(_widen(tokens[:, 0]))
 
     @property
-    def _folds(self) -> bool:
-        return self.pooling is None and any(map(folds, list(self.blocks.values())[-1:]))
+    def _uses_shortcut(self) -> bool:
+        return self.pooling is None and any(map(has_class_token_shortcut, list(self.blocks.values())[-1:]))
 
     def leave_base(self) -> None:
-        """Every session trains the same blocks."""
+        """Freeze nothing more after the base session: every session trains the same blocks."""
 
     def train(self, mode: bool = True) -> Self:
-        """Never with dropout, which would depend on the rank."""
+        """Stay in eval mode, because dropout would make the result depend on the number of ranks."""
         return super().train(False)
 
     def footprint(self) -> int:
-        """A bound on the memory that a view needs in a step, in multiples of its float32 tokens."""
+        """Return a bound on the memory that a view needs in a step, in multiples of its float32 tokens."""
         attends = self.pooling is not None and self.pooling.end.attn_pool is not None
-        return FOLDED_FOOTPRINT + BLOCK_FOOTPRINT * (len(self.blocks) - self._folds + attends)
+        return SHORTCUT_FOOTPRINT + BLOCK_FOOTPRINT * (len(self.blocks) - self._uses_shortcut + attends)
 
 
 def mean_patch(tokens: Tensor, first_patch: int) -> Tensor:
-    """[n, tokens, width] to [n, width]. Tokens are standardised first, or a few very large ones would decide it."""
+    """Return the mean patch token as [n, width]. Tokens are standardised first, or a few large ones would dominate."""
     pieces = _standardise(tokens, 1e-6).split(pass_size(tokens.shape[1:], tokens.device))
     return torch.cat([piece[:, first_patch:].mean(1, dtype=torch.float32) for piece in pieces])
 
@@ -89,16 +89,16 @@ def _widen(tokens: Tensor) -> Tensor:
 
 
 def _standardise(tokens: Tensor, eps: float) -> Tensor:
-    """Zero mean and unit variance, in the type that products will use.
+    """Give each token zero mean and unit variance, in the dtype that the matrix products will use.
 
     This is much of a step's memory traffic. So student and teacher share the result, and it is made in pieces that
     stay in a CPU's caches.
     """
     device, width = tokens.device, tokens.shape[-1:]
-    if tokens.requires_grad or tokens.is_inference():  # The latter do not show whether they have changed.
+    if tokens.requires_grad or tokens.is_inference():  # Inference tensors have no version counter.
         return F.layer_norm(_widen(tokens), width, eps=eps)
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else _wide(tokens)
-    key, made = (eps, dtype, tokens._version), _STANDARDISED.setdefault(tokens, {})
+    key, made = (eps, dtype, version_of(tokens)), _STANDARDISED.setdefault(tokens, {})
     if key not in made:
         made[key], size = torch.empty_like(tokens, dtype=dtype), pass_size(tokens.shape[1:], device)
         for piece, out in zip(tokens.split(size), made[key].split(size), strict=True):
@@ -106,8 +106,8 @@ def _standardise(tokens: Tensor, eps: float) -> Tensor:
     return made[key]
 
 
-def folds(block: Any) -> bool:
-    """Whether `class_token_forward` covers this block."""
+def has_class_token_shortcut(block: Any) -> bool:
+    """Return whether `class_token_forward` gives the same result as this block."""
     return (
         type(block) is Block
         and type(block.norm1) in (nn.LayerNorm, timm.layers.LayerNorm)
@@ -119,7 +119,7 @@ def folds(block: Any) -> bool:
 
 
 def class_token_forward(block: Any, tokens: Tensor) -> Tensor:
-    """`block(tokens)[:, 0]`, without forming keys or values.
+    """Return `block(tokens)[:, 0]`, without forming keys or values.
 
     With X the standardised tokens, and g and b the norm's scale and shift, head h scores X (g * Wk_h^T q_h): the terms
     in b and in the key bias are equal for all tokens, and cancel in the softmax. The weights a sum to 1, so the head

@@ -1,4 +1,4 @@
-"""The frozen blocks, which student and teacher share and autograd never sees."""
+"""The trunk: a ViT's frozen blocks. Student and teacher share it, and it runs without autograd."""
 
 import math
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ncenet.runtime import torch_internals
+
 
 class Trunk(nn.Module):
-    """Images to the tokens that enter block `cut`. It is timm's own forward pass, on the model with its end removed."""
+    """Maps images to the tokens that enter block `cut`, by timm's own forward pass without the later blocks."""
 
     def __init__(self, vit: Any, cut: int) -> None:
         super().__init__()
@@ -17,7 +19,7 @@ class Trunk(nn.Module):
         self.half_type: torch.dtype | None = None
 
     def specialise(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> None:
-        """Move to `device` and hold the blocks' matrices in the form in which it multiplies `dtype` fastest.
+        """Move to `device`, and convert the blocks' matrices to the layout that is fastest there for `dtype`.
 
         The residual stream and the norms stay in float32.
         """
@@ -43,14 +45,14 @@ class Trunk(nn.Module):
 
 
 class NoTrunk(nn.Identity):
-    """Of a model that trains from its first layer."""
+    """The trunk of a model that trains from its first layer."""
 
     def specialise(self, device: torch.device, dtype: torch.dtype, compiled: bool = False) -> None:
-        """It has no weights."""
+        """Do nothing, as there are no weights."""
 
 
 def pass_size(token_shape: tuple[int, ...], device: torch.device) -> int:
-    """Views in one trunk pass: few enough to stay in a CPU's caches, or enough to fill a GPU."""
+    """Return the views in one trunk pass: few enough to stay in a CPU's caches, or enough to fill a GPU."""
     values, most = (2**20, 128) if device.type == "cpu" else (2**24, 2048)
     return min(most, 2 ** max(0, round(math.log2(values / math.prod(token_shape)))))
 
@@ -60,23 +62,23 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 2048)
+        self.packed = torch_internals.pack_linear_weight(linear.weight.detach())
         self.bias = linear.bias
         self.activation = "none"
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.packed.dtype)
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, self.activation, [], "none")
+        return torch_internals.packed_linear(inputs, self.packed, self.bias, self.activation)
 
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether oneDNN's kernels exist and pay. In float32 without AVX-512, torch's own are a quarter faster."""
+    """Return whether oneDNN is available and faster. In float32 without AVX-512, torch's own kernels are."""
     instructions = torch.backends.cpu.get_cpu_capability()
     if device.type != "cpu" or not instructions.startswith("AVX") or not torch.backends.mkldnn.is_available():
         return False
     if dtype == torch.float32:
         return instructions == "AVX512"
-    return dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype == torch.bfloat16 and torch_internals.onednn_has_bf16()
 
 
 def _reads_weights(module: nn.Module) -> bool:

@@ -1,1 +1,1 @@
-"""Timing all that users wait for, beside what they would otherwise run. It needs no data and no network."""
+"""`ncenet benchmark`: timing training and the commands beside baselines. It needs no data and no network."""

@@ -1,4 +1,4 @@
-"""The literal implementation in the loop that this field writes, and in that loop as an engineer would tune it."""
+"""The two baselines for a training step: the literal NCENet in a plain PyTorch loop, and in a tuned one."""
 
 import copy
 import io
@@ -15,10 +15,10 @@ from torchvision import transforms
 
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
-from ncenet.models.backbone import create_vit
+from ncenet.models.loading import create_vit
 from ncenet.perf.literal import LiteralModel, incremental_loss
 from ncenet.runtime import collectives, launcher
-from ncenet.runtime.accelerator import DTYPES, Runtime
+from ncenet.runtime.precision import DTYPES, Runtime
 
 
 class TwoViews(Dataset[tuple[Tensor, Tensor]]):
@@ -62,7 +62,7 @@ class Baseline:
         self._student = nn.parallel.DistributedDataParallel(student) if collectives.world_size() > 1 else student
 
     def stepper(self, images: ImageSet) -> Callable[[], None]:
-        """A function that trains on this rank's share of `images`. Workers would only take a CPU's cores from it."""
+        """Return a function that trains on this rank's share of `images`. Only a GPU gains from loader workers."""
         share, gpu = list(range(len(images)))[collectives.Rows.even(len(images)).own], self._device.type == "cuda"
         workers = gpu * min(8, (os.cpu_count() or 1) // launcher.local_processes())
         views, endless = TwoViews(images, self._config, self._vit), itertools.repeat(share)

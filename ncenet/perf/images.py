@@ -28,7 +28,7 @@ def empty_cache() -> Iterator[None]:
     from ncenet.runtime import collectives
 
     with scratch() as folder:
-        folders, ends = collectives.everyone(str(folder)), np.cumsum([0, *collectives.ranks_by_node()])
+        folders, ends = collectives.all_gather(str(folder)), np.cumsum([0, *collectives.ranks_by_node()])
         with patch.dict(os.environ, NCENET_CACHE=folders[ends[ends <= collectives.rank()].max()]):
             yield
         collectives.barrier()

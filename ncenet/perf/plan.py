@@ -1,4 +1,4 @@
-"""What a benchmark run is asked for, and the tables that it gives. Bad requests are refused without torch."""
+"""What `ncenet benchmark` is asked to time, and the tables that it prints."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from ncenet.config import Config, load_config
+from ncenet.config import Config
+from ncenet.recipes import load_config
 from ncenet.errors import NcenetError
 from ncenet.runtime import launcher
 
@@ -16,6 +17,7 @@ OTHERS = {
     "prepare": "commands",
     "discover": "catalogue",
     "predict": "catalogue",
+    "loaded": "catalogue",
     "photos": "photos",
     "kmeans": "kmeans",
     "startup": "commands",
@@ -36,7 +38,7 @@ class Plan:
     seconds: float
     scale: float
     baselines: bool
-    baseline_steps: dict[str, float] = field(default_factory=dict)  # Seconds, once `step` has timed them.
+    baseline_steps: dict[str, float] = field(default_factory=dict)  # Each baseline's seconds, once `step` has run.
 
     def __post_init__(self) -> None:
         if not 0.001 <= self.scale <= 20:
@@ -46,13 +48,13 @@ class Plan:
         self.config("paper")
 
     def machine(self) -> str:
-        from ncenet.runtime.accelerator import start_runtime
+        from ncenet.runtime.accelerator import describe_hardware, join
 
         versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "scikit-learn", "pillow"))
-        return f"On {start_runtime(self.config('paper').precision).hardware}, with random weights. {versions}."
+        return f"On {describe_hardware(join())}, with random weights. {versions}."
 
     def config(self, recipe: str, settings: Mapping[str, Any] | None = None) -> Config:
-        """A part's own recipe and settings, under those that were asked for."""
+        """Return a part's own recipe and settings, overridden by those that the user gave."""
         return load_config(self.recipe or recipe, {"incremental.epochs": EPOCHS, **(settings or {}), **self.settings})
 
     def ncenet_config(self, recipe: str, settings: Mapping[str, Any] | None = None) -> Config:
@@ -70,7 +72,7 @@ class Plan:
 
 
 def choose_parts(names: str | None) -> list[str]:
-    """From a list with commas. They run in their own order, as `session` uses what `step` has timed."""
+    """Parse a list of parts. They run in a fixed order, because `session` uses the timings of `step`."""
     possible = list(TRAINING if launcher.processes() > 1 else TRAINING | OTHERS)
     asked = possible if names is None else [name.strip().lower() for name in names.split(",")]
     for name in asked:

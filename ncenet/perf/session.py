@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ncenet.features.extractor import open_context
+from ncenet.workflows.open_run import open_encoders
 from ncenet.perf.images import empty_cache, random_images, scratch
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
 from ncenet.perf.step import against
@@ -22,15 +22,15 @@ def measure_session(plan: Plan) -> Table:
     steps, rows, remarks = epochs * (count // config.batch_size), {}, set()
     with empty_cache(), scratch() as folder, random_images(count) as images:
         for case in ("empty cache", "warm cache"):
-            with open_context(config, pretrained=False) as context:
-                train = partial(train_session, context, RunStore(folder))
+            with open_encoders(config, pretrained=False) as (models, extractor):
+                train = partial(train_session, models, extractor, RunStore(folder))
                 train(0, images[np.arange(0)], None, 0)
-                taken = seconds_of(partial(train, 1, images, None, None), context.runtime.device)
-                if context.feed.store and not context.feed.store.growing:
+                taken = seconds_of(partial(train, 1, images, None, None), extractor.runtime.device)
+                if extractor.loader.store and not extractor.loader.store.growing:
                     remarks.add("The cache could not hold the session. TMPDIR moves the benchmark's cache.")
             rows[case] = {"Seconds": taken, "Images/s": steps * config.batch_size / taken} | against(plan, steps, taken)
     if plan.baseline_steps:
         remarks.add(f"A baseline is {steps} of its steps above, with their head and with fresh augmentations.")
     head = config.head.width or config.head.bottleneck
     about = f"{epochs} epochs of {count:,} images, {config.cache.views} cached views, head width {head}"
-    return Table(f"Session: {model_name(config)}, {about}, {context.runtime.precision}", rows, sorted(remarks))
+    return Table(f"Session: {model_name(config)}, {about}, {extractor.runtime.precision}", rows, sorted(remarks))

@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch._dynamo.exc import ShortenTraceback  # What all of the compiler's failures derive from.
 
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.errors import NcenetError, brief
-from ncenet.features.extractor import open_context
+from ncenet.workflows.open_run import open_encoders
 from ncenet.perf.baselines import Baseline
 from ncenet.perf.images import random_images
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
 from ncenet.perf.timing import seconds_each
 from ncenet.progress import note
+from ncenet.runtime.torch_internals import is_compile_error
 from ncenet.runtime import collectives
-from ncenet.runtime.accelerator import Runtime, start_runtime
+from ncenet.runtime.precision import Runtime, start_runtime
 from ncenet.training.trainer import Trainer
 
 WARM_UP_IMAGES = 8  # For each rank on a CPU, where a whole step takes minutes.
@@ -38,7 +38,9 @@ def measure_step(plan: Plan) -> Table:
             try:
                 taken = _baseline(plan, config, runtime, name == "tuned", few, images)
                 seconds[f"{name}, {precision}"] = plan.baseline_steps[name] = taken
-            except (ShortenTraceback, torch.OutOfMemoryError) as error:
+            except RuntimeError as error:
+                if not (is_compile_error(error) or isinstance(error, torch.OutOfMemoryError)):
+                    raise
                 if ranks > 1:  # The others may not have failed.
                     raise NcenetError(f"The {name} step failed: {brief(error)} Use --no-baselines.") from error
                 remarks.append(f"The {name} step could not run here: {brief(error)}")
@@ -55,7 +57,7 @@ def measure_step(plan: Plan) -> Table:
 
 
 def against(plan: Plan, steps: int, seconds: float) -> dict[str, float]:
-    """The speed-up over as many steps of each baseline that has been timed."""
+    """Return the speed-up over as many steps of each baseline that has been timed."""
     return {f"x {name}": steps * taken / seconds for name, taken in plan.baseline_steps.items()}
 
 
@@ -65,24 +67,24 @@ def _baseline(plan: Plan, config: Config, runtime: Runtime, tuned: bool, few: Im
 
 
 def _ours(plan: Plan, config: Config, few: ImageSet, images: ImageSet) -> Iterator[tuple[str, float]]:
-    """The first epoch's step. On a GPU also a later one's, whose images are decoded: a CPU would show no difference."""
-    with open_context(config, pretrained=False) as context:
+    """Time a step of the first epoch. On a GPU, also time a later epoch's, whose images are already decoded."""
+    with open_encoders(config, pretrained=False) as (models, extractor):
 
         def trainer(images: ImageSet) -> Trainer:
-            return Trainer(context, context.method([0, 0], context.method([0])), images)
+            return Trainer(extractor, models.build([0, 0], models.build([0])), images)
 
         with closing(trainer(few)) as first:
             first.step(0)
         with closing(trainer(images)) as timed:
-            device, step = context.runtime.device, partial(timed.step, 0)
+            device, step = extractor.runtime.device, partial(timed.step, 0)
             yield "", _time(plan, device, None if config.compile else lambda: None, step)
             if device.type == "cuda":
-                with context.feed.holding(images, 0):
+                with extractor.loader.keeping_in_memory(images, 0):
                     yield ", later epochs", _time(plan, device, None, step)
 
 
 def _time(plan: Plan, device: torch.device, quick: Callable[[], object] | None, step: Callable[[], object]) -> float:
-    """A CPU warms up with `quick`, if there is one: compiled code needs the very shapes that are timed."""
+    """Warm up and time `step`. A CPU warms up with `quick` instead, if that is given."""
     for warm_up in [quick or step] if device.type == "cpu" else [step] * GPU_WARM_UP_STEPS:
         warm_up()
     return seconds_each(step, plan.seconds, device)

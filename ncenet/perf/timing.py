@@ -18,7 +18,7 @@ def seconds_of(work: Callable[[], object], device: torch.device = CPU) -> float:
     started = time.perf_counter()
     work()
     synchronize(device)
-    return collectives.largest(time.perf_counter() - started)[0]
+    return collectives.maximum(time.perf_counter() - started)[0]
 
 
 def seconds_each(work: Callable[[], object], least: float, device: torch.device = CPU) -> float:

@@ -9,12 +9,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from ncenet.config import Config
-from ncenet.models.backbone import load_backbone
+from ncenet.models.loading import load_backbone
 from ncenet.models.trunk import PackedLinear, can_pack, pass_size
 from ncenet.perf.plan import Plan, Table, model_name
 from ncenet.perf.timing import seconds_each
 from ncenet.runtime import collectives
-from ncenet.runtime.accelerator import DTYPES, start_runtime
+from ncenet.runtime.precision import DTYPES, start_runtime
 
 MATRIX_SIDE = {"cpu": 2048, "cuda": 8192}
 

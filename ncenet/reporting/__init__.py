@@ -1,1 +1,1 @@
-"""What the user is shown."""
+"""What users see: terminal tables, comparisons of runs, the HTML report and exported folders."""

@@ -1,4 +1,4 @@
-"""Runs gathered into rows: those that differ only in their seeds share one."""
+"""Gathering runs into the rows of a comparison. Runs that differ only in their seeds share a row."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from ncenet.config import flatten, load_config, method_settings, overridden, reads
+from ncenet.config import flatten
 from ncenet.config.schema import is_file_method
 from ncenet.errors import NcenetError
 from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
+from ncenet.runs.migrations import fill_benchmarks
 from ncenet.runs.metadata import FREE_KEYS, RunMetadata
 from ncenet.runs.store import RunStore
 
@@ -22,7 +23,7 @@ SCORES = {
     "separate": ("kmeans", {"old_separate": "k-means Old*", "new_separate": "k-means New*"}),
     "incd": ("incd", {"all": "All-J", "old": "Old-J", "new_j": "New-J", "new_n": "New-N"}),
 }
-INSIDE = (f"*/{RUN_RECORD}", f"*/*/{RUN_RECORD}")  # Of a sweep's folder, or a folder of those.
+INSIDE = (f"*/{RUN_RECORD}", f"*/*/{RUN_RECORD}")  # Where runs are in a sweep's folder, or in a folder of sweeps.
 SEEDS = {"seed", "base.seed"}
 Entry = Mapping[str, Any]  # One session of results.json.
 
@@ -36,16 +37,16 @@ class Score(NamedTuple):
 class Row:
     method: str
     count: str  # discovery.count
-    settings: dict[str, str]  # Those that tell the rows apart. Every row has the same keys.
+    settings: dict[str, str]  # The settings that tell the rows apart. Every row has the same keys.
     label: str
     runs: list[Path]
     scores: dict[str, Score | None]  # By heading.
-    curves: dict[str, dict[int, Score]]  # The same by session, where there are any.
+    curves: dict[str, dict[int, Score]]  # The scores by heading and session.
 
 
 class _Run(NamedTuple):
     path: Path
-    record: RunMetadata
+    metadata: RunMetadata
     sessions: dict[int, Entry]
     planned: int | None  # How many sessions its benchmark has.
 
@@ -73,7 +74,7 @@ def gather(paths: Sequence[Path], session: str, kinds: Sequence[str]) -> list[Ro
             common = sorted(set.intersection(*(set(run.sessions) for run in group)))
             by_session = {number: _score([[run.sessions[number]] for run in group], *place) for number in common}
             curves[heading] = {number: score for number, score in by_session.items() if score}
-        config, members = group[0].record.config, [run.path for run in group]
+        config, members = group[0].metadata.config, [run.path for run in group]
         rows.append(Row(_name(group[0]), config.discovery.count, settings, label, members, scores, curves))
     return rows
 
@@ -99,13 +100,13 @@ def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
 
 def _read(path: Path) -> _Run:
     folder = RunStore(path)
-    record, history = folder.record(), folder.history()
-    if record is None:
+    metadata, log = folder.metadata(), folder.edit_log()
+    if metadata is None:
         raise NcenetError(f"{path} is not a run folder.")
     sessions = {entry["session"]: entry for entry in folder.results()["sessions"]}
     if not sessions:
         raise NcenetError(f"{path} has no scores. Only `ncenet train` makes them, after each session.")
-    return _Run(path, record, sessions, history.fixed if history else None)
+    return _Run(path, metadata, sessions, log.fixed if log else None)
 
 
 def _chosen(run: _Run, session: str) -> list[Entry]:
@@ -118,7 +119,7 @@ def _chosen(run: _Run, session: str) -> list[Entry]:
 
 
 def _score(runs: Sequence[Sequence[Entry]], part: str, name: str) -> Score | None:
-    """Over runs, of each one's mean over its entries."""
+    """Average each run over its sessions, and return the mean and deviation over the runs."""
     values = [[entry.get(part, {}).get(name) for entry in entries] for entries in runs]
     if any(None in own for own in values):
         return None
@@ -127,24 +128,25 @@ def _score(runs: Sequence[Sequence[Entry]], part: str, name: str) -> Score | Non
 
 
 def _name(run: _Run) -> str:
-    method = run.record.config.method
+    method = run.metadata.config.method
     return printable(Path(method).name) if is_file_method(method) else method
 
 
 def _identity(run: _Run) -> dict[str, Any]:
-    """All that decides a run's result, apart from its seeds."""
-    record = run.record
-    settings = {key: value for key, value in flatten(record.config).items() if key not in FREE_KEYS | SEEDS}
-    inputs = {"weights": record.backbone_checksum, "code": record.method_checksum}
-    return settings | inputs | {"method": _name(run), "data": record.benchmark or record.data_checksum}
+    """Return all that decides a run's result, apart from its seeds."""
+    from ncenet.methods.registry import without_unused_sections
+
+    metadata, ignored = run.metadata, FREE_KEYS | SEEDS
+    settings = {key: value for key, value in flatten(without_unused_sections(metadata.config)).items() if key not in ignored}
+    inputs = {"weights": metadata.backbone_checksum, "code": metadata.method_checksum}
+    return settings | inputs | {"method": _name(run), "data": metadata.benchmark or metadata.data_checksum}
 
 
 def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
     groups: dict[frozenset[Any], dict[Any, _Run]] = defaultdict(dict)
-    benchmarks = {run.record.data_checksum: run.record.benchmark for run in runs if run.record.benchmark}
+    fill_benchmarks(run.metadata for run in runs)
     for run in runs:
-        config, data = run.record.config, run.record.data_checksum
-        run.record.benchmark = benchmarks.get(data, "")  # Older run folders do not say.
+        config, data = run.metadata.config, run.metadata.data_checksum
         twin = groups[frozenset(_identity(run).items())].setdefault((config.seed, config.seed_of(0), data), run)
         if twin is not run:
             raise NcenetError(
@@ -155,20 +157,22 @@ def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
 
 
 def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str], str]]:
-    """For each group, its values of the keys that tell groups apart, and a short label.
+    """Return, for each group, its values of the keys that tell groups apart, and a short label.
 
-    A key is left out if it differs only because each method brings its own value. Sessions that did not train
-    always show, because those are not the method's.
+    A key is left out if it differs only because each method brings its own value. incremental.epochs=0 always shows
+    for a method that usually trains its sessions.
     """
-    default = load_config()
+    from ncenet.recipes.effects import reads
+    from ncenet.recipes.loading import usual_settings
+
     values, usual = [_identity(group[0]) for group in groups], []
     for group, own in zip(groups, values, strict=True):
         own["data"] = _data(group, groups)
         own["code"], own["weights"] = own["code"][:8], own["weights"][:8]
-        usual.append(flatten(overridden(default, method_settings(group[0].record.config.method))))
+        usual.append(usual_settings(group[0].metadata.config.method))
 
     def varies(key: str, *among: str) -> bool:
-        """Between groups that agree on the keys `among`."""
+        """Return whether `key` differs between groups that agree on the keys `among`."""
         rests = [tuple(own[other] for other in among) for own in values]
         return len(set(zip(rests, (own.get(key) for own in values), strict=True))) > len(set(rests))
 
@@ -193,12 +197,12 @@ def _distinctions(groups: Sequence[Sequence[_Run]]) -> list[tuple[dict[str, str]
 
 
 def _data(group: Sequence[_Run], groups: Sequence[Sequence[_Run]]) -> str:
-    """The names of a group's data folders, with their checksums where a name does not tell."""
+    """Return the names of a group's data folders, with a checksum where two have one name."""
     names: dict[str, str] = {}
     for run in (run for other in groups for run in other):
-        checksum, name = run.record.data_checksum, Path(run.record.data).name
+        checksum, name = run.metadata.data_checksum, Path(run.metadata.data).name
         names.setdefault(checksum, f"{name} ({checksum[:6]})" if name in names.values() else name)
-    return " + ".join(sorted({names[run.record.data_checksum] for run in group}))
+    return " + ".join(sorted({names[run.metadata.data_checksum] for run in group}))
 
 
 def _text(value: object) -> str:

@@ -8,25 +8,30 @@ import jinja2
 import numpy as np
 
 from ncenet.catalogue.thumbnails import SHOWN
-from ncenet.discovery.clusters import NONE
+from ncenet.discovery.clusters import NONE, group_sums
+from ncenet.discovery.catalogue import Catalogue
+from ncenet.discovery.whitening import unit
 from ncenet.outputs import REPORT, write_output
 from ncenet.reporting import figures
-from ncenet.runs.catalogue_store import CONFUSION, GALLERY, CatalogueStore
+from ncenet.runs.catalogue_store import CATALOGUE, CatalogueStore, Thumbnail
+from ncenet.runs.store import reading
+from ncenet.runtime.first_rank import on_first_rank
 from ncenet.runs.edit_log import EditLog
 
 
-def write_page(shelf: CatalogueStore, history: EditLog, path: Path) -> None:
-    sessions, groups = history.sessions, history.groups()
-    categories = list(history.categories().values())
-    last, points = len(sessions) - 1, shelf.points(history)
+@on_first_rank
+def write_page(store: CatalogueStore, log: EditLog, path: Path) -> None:
+    sessions, merged_into = log.sessions, log.merged_into()
+    categories = list(log.categories().values())
+    last, points = len(sessions) - 1, _category_points(store, log)
     cosines = points @ points.T - 3 * np.eye(len(points))
 
-    pictures: dict[tuple[int, str], list[dict[str, Any]]] = defaultdict(list)
-    for session in reversed(range(len(sessions))):  # The latest doubts are the ones to look at.
-        for picture in shelf.read_json(session, GALLERY):
-            stray = picture["category"] == NONE
-            shown = pictures[NONE if stray else groups[picture["category"]], picture["kind"]]
-            if len(shown) < SHOWN[picture["kind"]] and (session == last or not stray):
+    pictures: dict[tuple[int, str], list[Thumbnail]] = defaultdict(list)
+    for session in reversed(range(len(sessions))):  # The newest doubtful images matter most.
+        for picture in store.thumbnails(session):
+            outlier = picture.category == NONE
+            shown = pictures[NONE if outlier else merged_into[picture.category], picture.kind]
+            if len(shown) < SHOWN[picture.kind] and (session == last or not outlier):
                 shown.append(picture)
 
     grid, cells = figures.lay_out(points)
@@ -42,20 +47,34 @@ def write_page(shelf: CatalogueStore, history: EditLog, path: Path) -> None:
         for category, row, cell in zip(categories, cosines, cells, strict=True)
     ]
     charts = {"Growth": figures.growth(sessions)}
-    if scored := [entry for entry in shelf.run.results()["sessions"] if "classifier" in entry]:
+    if scored := [entry for entry in store.run.results()["sessions"] if "classifier" in entry]:
         charts["Accuracy on the test set"] = figures.accuracy(scored)
-        counts = np.array(shelf.read_json(scored[-1]["session"], CONFUSION))
+        counts = store.confusion(scored[-1]["session"])
         charts["Confusion on the test set"] = figures.confusion(scored[-1]["session"], counts, len(sessions[0].names))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ncenet.reporting", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     page = environment.get_template("page.html").render(
-        title=shelf.run.path.resolve().name,
+        title=store.run.path.resolve().name,
         cards=sorted(cards, key=lambda card: -card["category"].session),
         sessions=sessions,
-        strays=pictures[NONE, "stray"],
+        outliers=pictures[NONE, "outlier"],
         grid=grid,
         charts=charts,
     )
     write_output(path, (REPORT + page).encode(errors="replace"))
+
+
+def _category_points(store: CatalogueStore, log: EditLog) -> np.ndarray:
+    """Return a unit vector for each category, in order. It is zero for a category that has no image."""
+    last = len(log.sessions) - 1
+    ids, rows = np.unique(log.merged_into(), return_inverse=True)
+    if parts := [sums for session in range(last + 1) if (sums := store.feature_sums(session)) is not None]:
+        owners = np.concatenate([rows[: len(part)] for part in parts])
+        return unit(group_sums(np.concatenate(parts), owners, len(ids))[0])
+    with reading(store.run.session_file(last, CATALOGUE)):
+        catalogue = Catalogue.from_arrays(store.catalogue_arrays(last))
+    prototypes, owners = catalogue.prototypes, rows[catalogue.prototypes.owners]
+    sums, _ = group_sums(prototypes.means * prototypes.counts[:, None], owners, len(ids))
+    return catalogue.covariance.space.points(sums / np.bincount(owners, prototypes.counts)[:, None])

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ncenet.progress import first_rank
+from ncenet.progress import is_first_rank
 
 if TYPE_CHECKING:
     from ncenet.catalogue.predictions import Discovery, Predictions
@@ -34,7 +34,7 @@ SCORES = {"all": "All", "old": "Old", "new": "New", "old_separate": "Old*", "new
 
 def show(content: str | Table) -> None:
     """Print from the first rank. Users' text is never read as markup."""
-    if first_rank():
+    if is_first_rank():
         Console(markup=False, emoji=False, highlight=False).print(content, soft_wrap=isinstance(content, str))
 
 
@@ -45,9 +45,9 @@ def show_results(results: Mapping[str, Any]) -> None:
     ]
     show("k-means accuracy on the test set, in percent")
     _table(["Session", "Classes", *SCORES.values()], rows)
-    show("* With a matching of its own for each group. The others share one.")
+    show("* Matched to the classes within that group alone. All, Old and New share one matching.")
     if named := [entry for entry in results["sessions"] if "classifier" in entry]:
-        show("\nThe classifier's accuracy, naming each test image alone")
+        show("\nThe classifier's accuracy, with each test image classified alone")
         _table(
             ["Session", "Classes", "Categories", "All", "Old", "New"],
             (
@@ -77,7 +77,7 @@ def show_discovery(discovery: "Discovery") -> None:
         if count:
             show_categories(discovery.new)
         if discovery.repeats:
-            show(f"{discovery.repeats} image(s) are copies or were in an earlier session, and did not count again.")
+            show(f"{discovery.repeats} image(s) are copies or were in an earlier session, so they were not learnt again.")
     show_predictions(discovery.predictions, discovery.assignments)
 
 
@@ -85,7 +85,7 @@ def show_predictions(predictions: "Predictions", place: Path | None) -> None:
     placed = [row.category_id for row in predictions.rows if not row.unknown]
     show(
         f"{len(predictions.rows)} image(s): {len(placed)} in {len(set(placed))} categories, and "
-        f"{len(predictions.rows) - len(placed)} like nothing known. {len(predictions.skipped)} file(s) skipped."
+        f"{len(predictions.rows) - len(placed)} marked unknown. {len(predictions.skipped)} file(s) skipped."
     )
     if place:
         show(f"Wrote {place}.")

@@ -1,6 +1,6 @@
-"""A run's sessions and edits in order, and the named categories that follow from them.
+"""The edit log: a run's sessions, renames and merges in order, and the categories that result from them.
 
-Publishing catalogue.json is what makes a step happen. Files of a session that it does not list count for nothing.
+A step counts only once the log is saved. The files of a session that it does not list are ignored.
 """
 
 import unicodedata
@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field
 
 from ncenet.errors import NcenetError, nearest
+from ncenet.runs.metadata import FORMAT
 
 MAX_NAME = 200
 
@@ -18,17 +19,17 @@ MAX_NAME = 200
 class Category:
     id: int
     name: str
-    session: int  # In which it arrived.
-    images: int  # That sessions put in it.
-    merged: tuple[int, ...] = ()  # Ids that it has taken in.
+    session: int  # The session that added it.
+    images: int  # How many images the sessions put in it.
+    merged: tuple[int, ...] = ()  # The ids of the categories that were merged into it.
 
 
 class SessionEntry(BaseModel):
     kind: Literal["session"] = "session"
     source: str
-    names: list[str]  # Of the categories that it added.
-    counts: dict[int, int]  # Images placed, by category id.
-    strays: int
+    names: list[str]  # The names of the categories that it added.
+    counts: dict[int, int]  # How many images it assigned, by category id.
+    outliers: int  # How many images it left out of every category.
 
 
 class Rename(BaseModel):
@@ -39,27 +40,27 @@ class Rename(BaseModel):
 
 class Merge(BaseModel):
     kind: Literal["merge"] = "merge"
-    categories: list[int]  # The first takes in the others.
+    categories: list[int]  # The others are merged into the first.
     name: str
 
 
-Step = SessionEntry | Rename | Merge
+Entry = SessionEntry | Rename | Merge
 
 
 class EditLog(BaseModel):
-    """catalogue.json"""
+    """The contents of catalogue.json."""
 
-    format: int
-    fixed: int  # Sessions that cannot be undone: the labelled one, or all of a benchmark's.
-    steps: list[Annotated[Step, Field(discriminator="kind")]] = []
+    format: int = FORMAT
+    fixed: int  # How many sessions cannot be undone: the labelled one, or all of a benchmark's.
+    steps: list[Annotated[Entry, Field(discriminator="kind")]] = []
 
     @property
     def sessions(self) -> list[SessionEntry]:
         return [step for step in self.steps if isinstance(step, SessionEntry)]
 
     @property
-    def ids(self) -> int:
-        """How many have been given out."""
+    def id_count(self) -> int:
+        """How many category ids have been given out."""
         return sum(len(session.names) for session in self.sessions)
 
     def categories(self) -> dict[int, Category]:
@@ -81,13 +82,13 @@ class EditLog(BaseModel):
                 sizes[id_] += count
         return {id_: replace(one, images=sum(sizes[part] for part in (id_, *one.merged))) for id_, one in found.items()}
 
-    def groups(self) -> list[int]:
-        """For every id given out, the category that now answers for it."""
+    def merged_into(self) -> list[int]:
+        """Return, for every id given out, the id of the category that it now belongs to."""
         owners = {part: one.id for one in self.categories().values() for part in (one.id, *one.merged)}
         return [owners[id_] for id_ in range(len(owners))]
 
     def find(self, reference: str | int) -> Category:
-        """By name, or else by id."""
+        """Return the category with this name, or else with this id."""
         categories = self.categories()
         names = {_composed(one.name): one for one in categories.values()}
         if isinstance(reference, str) and _composed(reference) in names:
@@ -98,14 +99,14 @@ class EditLog(BaseModel):
 
     def fresh_names(self, count: int) -> list[str]:
         taken, names = {one.name.casefold() for one in self.categories().values()}, []
-        for id_ in range(self.ids, self.ids + count):
+        for id_ in range(self.id_count, self.id_count + count):
             name = f"new-{id_}"
             while name in taken:
                 name += "+"
             names.append(name)
         return names
 
-    def then(self, step: Step) -> Self:
+    def then(self, step: Entry) -> Self:
         return self.model_copy(update={"steps": [*self.steps, step]})
 
     def renamed(self, reference: str | int, name: str) -> Self:
@@ -118,7 +119,7 @@ class EditLog(BaseModel):
         return self.then(Rename(category=category.id, name=name))
 
     def merged(self, references: list[str | int]) -> Self:
-        """The oldest keeps its id, and takes the oldest name that a person gave."""
+        """Return the log with a merge. The oldest category keeps its id, and takes the oldest name that a user gave."""
         chosen = sorted({self.find(reference) for reference in references}, key=lambda one: one.id)
         if len(chosen) < 2:
             raise NcenetError("Name two or more different categories to merge.")
@@ -129,7 +130,7 @@ class EditLog(BaseModel):
         return self.then(Merge(categories=[one.id for one in chosen], name=name))
 
     def undone(self) -> tuple[Self, str]:
-        """Without the last step, and what that was."""
+        """Return the log without its last step, and a description of that step."""
         last, earlier = self.steps[-1], self.model_copy(update={"steps": self.steps[:-1]})
         before = earlier.categories()
         if isinstance(last, Rename):
@@ -142,5 +143,5 @@ class EditLog(BaseModel):
 
 
 def _composed(name: str) -> str:
-    """Unicode spells an accented letter in two ways."""
+    """Return the composed form of a name, because Unicode has two spellings of an accented letter."""
     return unicodedata.normalize("NFC", name)

@@ -11,14 +11,14 @@ from ncenet.config import Config, differences
 from ncenet.config.schema import is_file_method
 from ncenet.version import __version__
 
-FORMAT = 2  # Format 1 lacks the catalogue and some settings, and reads as it is.
+FORMAT = 3  # migrations.py reads the earlier formats.
 LIBRARIES = ("torch", "torchvision", "timm", "accelerate", "numpy", "scikit-learn", "pillow")
 # These change no result beyond rounding. The weights' path is free too, because their checksum is compared.
 FREE_KEYS = {"cache.budget_gb", "cache.resident_gb", "checkpoint_seconds", "chunk_size", "compile", "backbone.weights"}
 
 
 class RunMetadata(BaseModel):
-    """run.json"""
+    """The contents of run.json."""
 
     format: int = FORMAT
     config: Config
@@ -27,9 +27,10 @@ class RunMetadata(BaseModel):
     backbone_checksum: str
     hardware: str
     versions: dict[str, str]
-    method_checksum: str = ""  # Of a method's own file.
-    benchmark: str = ""  # Shared by data folders that differ only in their seed and class order. Empty after `fit`.
+    method_checksum: str = ""  # It is empty unless the method is in a user's file.
+    benchmark: str = ""  # A hash of the protocol and the source, whatever the split's seed. It is empty after `fit`.
     base: str = ""  # The run that session 0's model came from, if any.
+    class_token_only: bool = False  # Whether the feature is the class token even for a backbone that pools.
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -37,18 +38,18 @@ class RunMetadata(BaseModel):
 
 
 def inputs(data: str, backbone: str, method: str) -> dict[str, str]:
-    """The checksums of what a run reads, by what to call a difference."""
+    """Return the checksums of what a run reads, each under the words for a mismatch."""
     return {"other data": data, "other pretrained weights": backbone, "other code for the method": method}
 
 
 def changes(config: Config, other: Config) -> dict[str, tuple[Any, Any]]:
-    """The settings that give `config` another result than `other`. A method's file may move, like the weights."""
+    """Return the settings that give `config` another result than `other`. A method's file may move freely."""
     free = FREE_KEYS | ({"method"} if is_file_method(config.method) and is_file_method(other.method) else set())
     return {key: values for key, values in differences(config, other).items() if key not in free}
 
 
 def conflicts(config: Config, other: Config) -> list[str]:
-    """Those as text, such as "seed=1, not 0"."""
+    """Return the `changes` as text, such as "seed=1, not 0"."""
     return in_words(changes(config, other))
 
 

@@ -1,4 +1,4 @@
-"""Every exchange between ranks, apart from the back ends' own of gradients. On one process, each is the identity."""
+"""Every exchange between ranks, apart from the gradients that DDP and ZeRO average. One process skips them all."""
 
 import gc
 import math
@@ -10,26 +10,27 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # Imported any later, its default arguments would keep the group alive: see `disband`.
+import torch.distributed.nn  # A later import would keep the group alive in its default arguments.
 from torch import Tensor
 
 from ncenet.errors import NcenetError
+from ncenet.runtime.first_rank import is_alone
 from ncenet.runtime.transfers import upload
 
 Result = TypeVar("Result")
 
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if dist.is_initialized() and not is_alone() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if dist.is_initialized() and not is_alone() else 1
 
 
 def ranks_by_node() -> list[int]:
-    """How many ranks each machine has. Launchers number one machine's ranks together."""
-    first = everyone(rank() == 0 or os.environ.get("LOCAL_RANK") == "0")
+    """Return how many ranks each machine has. Launchers give one machine's ranks consecutive numbers."""
+    first = all_gather(rank() == 0 or os.environ.get("LOCAL_RANK") == "0")
     return np.diff([*np.flatnonzero(first), len(first)]).tolist()
 
 
@@ -46,7 +47,7 @@ class Rows:
 
     @classmethod
     def by_node(cls, identities: np.ndarray, nodes: Sequence[int]) -> tuple[np.ndarray, Self]:
-        """An order and a division of it under which a row goes to the same node, whatever other rows come with it.
+        """Return an order of the rows and its division, such that a row always goes to the same machine.
 
         `identities` are random integers, one for each row, and `nodes` is `ranks_by_node()`.
         """
@@ -65,17 +66,17 @@ class Rows:
         return slice(start, start + self.counts[self.rank])
 
     def positions(self, device: torch.device) -> Tensor:
-        """Where this rank's rows lie among all of them."""
+        """Return the indices of this rank's rows among all rows."""
         return torch.arange(self.own.start, self.own.stop, device=device)
 
     def gather(self, rows: Tensor, dim: int = 0) -> Tensor:
-        """Every rank's rows along `dim`, in order. Gradients flow back to the rank that owns each row."""
+        """Concatenate every rank's rows along `dim`. Gradients flow back to the rank that owns each row."""
         if len(self.counts) == 1:
             return rows
         return _Gather.apply(rows.movedim(dim, 0), self).movedim(0, dim)
 
     def mean(self, losses: Tensor) -> Tensor:
-        """From [..., own rows] to a scalar whose average over ranks, which back ends take, is the mean of all rows."""
+        """Reduce [..., own rows] to a scalar. Its average over ranks, which DDP and ZeRO take, is the global mean."""
         return losses.sum() * (len(self.counts) / (self.total * math.prod(losses.shape[:-1])))
 
 
@@ -105,15 +106,15 @@ class _Gather(torch.autograd.Function):
 
 
 def average(values: Tensor) -> Tensor:
-    """The mean over ranks, without gradients."""
+    """Return the mean over ranks, without gradients."""
     values = values.detach() / world_size()
     if world_size() > 1:
         dist.all_reduce(values)
     return values
 
 
-def largest(*values: float) -> list[float]:
-    """Each value's maximum over ranks. Decisions that rest on clocks or signals are made from this, to be unanimous."""
+def maximum(*values: float) -> list[float]:
+    """Return each value's maximum over ranks, so that all ranks decide alike from a clock or a signal."""
     if world_size() == 1:
         return list(values)
     result = torch.tensor(values, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu")
@@ -122,28 +123,26 @@ def largest(*values: float) -> list[float]:
 
 
 def barrier() -> None:
-    largest(0)
+    maximum(0)
 
 
-def disband() -> None:
-    """The group's threads end only with its last reference. One that frees a tensor while Python exits aborts it."""
+def destroy_group() -> None:
+    """Destroy the process group and collect it. A thread of it that frees a tensor during exit would abort Python."""
     if dist.is_initialized():
         dist.destroy_process_group()
     gc.collect()
 
 
-def everyone(value: Result) -> list[Result]:
-    """Each rank's small `value`."""
+def all_gather(value: Result) -> list[Result]:
+    """Return each rank's `value`, which should be small."""
     values = [value] * world_size()
     if world_size() > 1:
         dist.all_gather_object(values, value)
     return values
 
 
-def on_first_rank(work: Callable[[], Result]) -> Result:
-    """Do `work` once. Every rank gets its result, or its refusal."""
-    if world_size() == 1:
-        return work()
+def broadcast_result(work: Callable[[], Result]) -> Result:
+    """Run `work` on the first rank, and give every rank its result or its `NcenetError`."""
     outcome: list[Any] = [None, None]
     if rank() == 0:
         try:

@@ -1,4 +1,4 @@
-"""Whether this process uses a GPU. One that is there but does not work stops the command: a CPU would take days."""
+"""Choosing the device. A GPU that is present but unusable stops the command, because a CPU could take days."""
 
 import os
 import shutil
@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from accelerate.utils import parse_flag_from_env
 
 from ncenet.errors import NcenetError, brief
 from ncenet.runtime import launcher
@@ -18,9 +17,14 @@ from ncenet.runtime import launcher
 USE_CPU = "To use the CPU instead, set CUDA_VISIBLE_DEVICES=-1."
 
 
+def pick_device() -> torch.device:
+    """Return the current GPU, which joining a job sets to this rank's, or else the CPU."""
+    return torch.device("cuda", torch.cuda.current_device()) if uses_gpu() else torch.device("cpu")
+
+
 def uses_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")  # The last is SLURM's.
-    if hidden or parse_flag_from_env("ACCELERATE_USE_CPU"):
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")  # SLURM sets the last.
+    if hidden or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes", "on"):
         return False
     if problem := _why_unusable():
         raise NcenetError(f"This machine has a GPU that torch {torch.__version__} cannot use: {problem} {USE_CPU}")
@@ -53,7 +57,7 @@ def _why_unusable() -> str:
 
 
 def _driver_lists_a_gpu() -> bool:
-    """A build of torch without CUDA cannot say."""
+    """Ask nvidia-smi, because a build of torch without CUDA sees no GPU."""
     with suppress(OSError, subprocess.SubprocessError):
         if program := shutil.which("nvidia-smi"):
             return b"GPU 0" in subprocess.run([program, "-L"], capture_output=True, timeout=20, check=False).stdout
@@ -62,7 +66,7 @@ def _driver_lists_a_gpu() -> bool:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Recent GPUs round float32 convolutions to 10 bits by default, and a host program may allow that for products."""
+    """Turn TF32 off for a command. By default, recent GPUs round float32 convolutions to 10 bits of mantissa."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
     # torch has an older and a newer switch for this, and refuses to read the older one unless they agree.

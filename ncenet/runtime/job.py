@@ -1,49 +1,40 @@
-"""The span in which a launch's processes work as one. A process with no launcher imports no torch here."""
+"""Join the process group for a command, and leave it afterwards. A single process imports no torch here."""
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
-from ncenet.runtime import launcher
-
-Result = TypeVar("Result")
+from ncenet.runtime import first_rank, launcher
 
 
 @contextmanager
 def job() -> Iterator[None]:
-    """Join the other processes. If any of them fails or dies in here, all stop."""
+    """Run a command together with the launcher's other processes. If any of them fails or dies, all stop."""
+    if first_rank.is_joined():  # One command has called another.
+        yield
+        return
     launcher.refuse_lone_process()
     if launcher.processes() == 1:
         yield
         if "LOCAL_RANK" in os.environ:  # A launcher gives even one process a group.
-            from ncenet.runtime.collectives import disband
+            from ncenet.runtime.collectives import destroy_group
 
-            atexit.unregister(disband)
-            atexit.register(disband)
+            atexit.unregister(destroy_group)
+            atexit.register(destroy_group)
         return
 
     from ncenet.runtime.heartbeat import Heartbeat
 
-    with Heartbeat() as watch:
+    with Heartbeat() as heartbeat:
         from ncenet.runtime.accelerator import join
-        from ncenet.runtime.collectives import barrier, disband
+        from ncenet.runtime.collectives import barrier, destroy_group
         from ncenet.runtime.devices import uses_gpu
 
-        atexit.unregister(disband)  # After a failure it could wait for ever.
-        watch.check_device("a GPU" if uses_gpu() else "the CPU")
+        atexit.unregister(destroy_group)  # After a failure, destroying the group could wait for ever.
+        heartbeat.check_device("a GPU" if uses_gpu() else "the CPU")
         join()
-        yield
+        with first_rank.joined():
+            yield
         barrier()
-    atexit.register(disband)
-
-
-def once(work: Callable[[], Result]) -> Result:
-    """`distributed.on_first_rank`, for code that runs before torch is needed."""
-    if launcher.processes() == 1:
-        return work()
-
-    from ncenet.runtime.collectives import on_first_rank
-
-    return on_first_rank(work)
+    atexit.register(destroy_group)

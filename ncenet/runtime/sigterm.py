@@ -47,7 +47,7 @@ def noted() -> Iterator[None]:
 
 def check() -> None:
     """Raise on every rank if any has noted SIGTERM. All ranks call this together."""
-    if collectives.largest(_received)[0]:
+    if collectives.maximum(_received)[0]:
         raise Terminated
 
 

@@ -1,14 +1,18 @@
-"""SGD on one process or under DDP. Its state goes in and out as whole tensors by name, which any back end can take."""
+"""The optimiser step on one process or under DDP. zero.py adapts it to DeepSpeed.
+
+Its state is saved and restored as whole tensors by name, so that a checkpoint resumes on any back end.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor
 
 from ncenet.config.schema import OptimizerConfig
 from ncenet.runs.checkpoints import Checkpoint
-from ncenet.runtime.accelerator import Runtime
+from ncenet.runtime.precision import Runtime
 from ncenet.training.loss_scale import LossScale
 from ncenet.training.objective import Batch, Objective
 
@@ -16,13 +20,13 @@ MOMENTUM = "momentum_buffer"
 
 
 class Backend:
-    def __init__(self, runtime: Runtime, objective: Objective, settings: OptimizerConfig, start: Checkpoint) -> None:
-        self._accelerator, self._weights, self._settings = runtime.accelerator, objective.weights, settings
+    def __init__(self, accelerator: Accelerator, runtime: Runtime, objective: Objective, settings: OptimizerConfig, start: Checkpoint) -> None:
+        self._accelerator, self._weights, self._settings = accelerator, objective.weights, settings
         momentum = start.tensors.get("momentum") or {name: torch.zeros(w.shape) for name, w in self._weights.items()}
         self._sgd = torch.optim.SGD(self._weights.values(), 0, **settings.model_dump(), fused=True)
         self._model, self._optimizer = self._accelerator.prepare(objective, self._sgd)
-        # A blank step makes the momentum buffers, wherever the back end keeps them. It also gets DDP's one regrouping
-        # of gradients over with: that changes the order of sums, so a resumed run's first step would round differently.
+        # An empty step creates the momentum buffers. It also triggers DDP's one-off rebuilding of its gradient buckets,
+        # which changes the order of sums and would make a resumed run's first step round differently.
         self._scale: LossScale | None = None
         self.step(None, 0)
         self._set_momentum(momentum)
@@ -30,7 +34,7 @@ class Backend:
             self._scale = LossScale(self._sgd, runtime.device, start.scaling)
 
     def close(self) -> None:
-        self._accelerator.free_memory()  # It would keep every session's model.
+        self._accelerator.free_memory()  # Accelerate would keep every session's model.
 
     def step(self, batch: Batch | None, learning_rate: float) -> dict[str, Tensor]:
         """Update the weights, and return this rank's losses without waiting for the device."""
@@ -45,7 +49,7 @@ class Backend:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """The method can be read and called directly in here. Like the next two, all ranks call it together."""
+        """Gather the weights, so that the method can be called directly. All ranks call this and the next two."""
         yield
 
     def weights(self) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""What a back end differentiates: a method's encoder in chunks, then its losses over the whole batch."""
+"""The forward pass of a step: the method's encoder in chunks, and then its losses over the whole batch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ from torch.utils.checkpoint import checkpoint
 
 from ncenet.errors import NcenetError
 from ncenet.methods import Losses, Method, Step
-from ncenet.runtime.accelerator import Runtime
+from ncenet.runtime.precision import Runtime
+from ncenet.runtime.torch_internals import leaf_ids
 
-Chunk = Callable[[], Tensor]  # Brings some views' tokens to the device. It may be called twice.
+Chunk = Callable[[], Tensor]  # It brings some views' tokens to the device. It may be called twice.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Batch:
 
 
 class Objective(nn.Module):
-    """One layer that owns all the trained weights, with the method's own layers out of a back end's sight.
+    """One layer that owns all the trained weights, and hides the method's own layers from DDP and ZeRO.
 
     ZeRO-3 fetches a layer's weights when that layer is called, and they are silently empty otherwise. The tail and the
     head read weights directly, and ranks may call them a different number of times, so all are fetched together.
@@ -39,14 +40,14 @@ class Objective(nn.Module):
         self._base_losses, self._session_losses = method.base_losses, method.session_losses
 
     def forward(self, batch: Batch | None) -> Losses:
-        """The method's named losses. Without a batch, a total of zero."""
+        """Return the method's named losses, or a total of zero if there is no batch."""
         losses = {"total": next(self.parameters()).new_zeros(())} if batch is None else self._losses(batch)
         if not isinstance(losses, dict) or "total" not in losses or any(loss.ndim for loss in losses.values()):
             raise NcenetError('A method\'s losses must be a dict of scalars, and one of them must be called "total".')
         # Back ends differ on a weight with no gradient: one process skips it, ZeRO decays it and DDP fails.
-        reached = _leaves(losses["total"])
-        idle = [weight.sum() for weight in self.parameters() if id(weight) not in reached]
-        return losses | {"total": losses["total"] + 0 * torch.stack(idle).sum()} if idle else losses
+        reached = leaf_ids(losses["total"])
+        unused = [weight.sum() for weight in self.parameters() if id(weight) not in reached]
+        return losses | {"total": losses["total"] + 0 * torch.stack(unused).sum()} if unused else losses
 
     def _losses(self, batch: Batch) -> Losses:
         # Only a chunk's features are kept. The backward pass encodes it again, apart from the last, where it starts.
@@ -64,14 +65,3 @@ class Objective(nn.Module):
         tokens = chunk()
         with self._autocast():
             return self._features(tokens)
-
-
-def _leaves(loss: Tensor) -> set[int]:
-    """The ids of the weights that `loss` depends on."""
-    waiting: list[Any] = [loss.grad_fn]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    return {id(node.variable) for node in seen if hasattr(node, "variable")}

@@ -1,37 +1,25 @@
-"""The settings under which a command opens a run."""
+"""The settings under which a command reopens a run: the run's own, with the changes that the user may make."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ncenet.config import Config, overridden, trust
+from ncenet.config.schema import is_file_method
 from ncenet.errors import NcenetError
 from ncenet.files import full_name, user_path
 from ncenet.outputs import printable
-from ncenet.runtime.job import once
-
-if TYPE_CHECKING:
-    from ncenet.config import Config
-    from ncenet.runs.metadata import RunMetadata
-    from ncenet.runs.store import RunStore
+from ncenet.runs.metadata import FREE_KEYS, RunMetadata, changes
 
 
-def continued(run: "RunStore", config: "Config", data_checksum: str | None = None) -> "Config":
-    """`config`, once it fits the run. Only its `auto` values come from the first rank: paths are each machine's own."""
-    return config.settled_like(once(lambda: run.continued(config, data_checksum)))
+def reopened_config(
+    started: Config, overrides: Mapping[str, Any], *also_free: str, options: Mapping[str, str] | None = None
+) -> Config:
+    """Return a run's own settings with `overrides`, which must leave its model valid.
 
-
-def reopened(
-    started: "Config", overrides: Mapping[str, Any], *also_free: str, options: Mapping[str, str] | None = None
-) -> "Config":
-    """A run's own settings, with those changes that leave its model valid.
-
-    The files and downloads that they name must be in `overrides`, or trusted. `options` are how the command takes
-    those keys, if not as `key=value`.
+    Any file or download that the run names must be in `overrides`, or already trusted. `options` maps a key to the
+    command's own flag for it, for messages.
     """
-    from ncenet.config import overridden, trust
-    from ncenet.config.schema import is_file_method
-    from ncenet.runs.metadata import FREE_KEYS, changes
-
     config, free = overridden(started, overrides), sorted({*FREE_KEYS, *also_free})
     if fixed := [key for key in changes(started, config) if key not in free]:
         raise NcenetError(f"{fixed[0]} was fixed when the run started. These can change: {', '.join(free)}.")
@@ -47,22 +35,18 @@ def reopened(
 
 
 def remember_data(data: str | Path) -> None:
-    from ncenet.config import trust
-
     trust.remember("data", printable(full_name(data)))
 
 
-def data_folder(record: "RunMetadata", given: str | Path | None = None) -> Path:
-    """Where a benchmark's data lies: in the folder `given`, or in the run's own if the user has named that before."""
-    from ncenet.config import trust
-
+def data_folder(metadata: RunMetadata, given: str | Path | None = None) -> Path:
+    """Return a benchmark's data folder: the one `given`, or the run's own if the user has named that before."""
     if given:
         remember_data(given)
-    elif not trust.is_remembered("data", record.data):
+    elif not trust.is_remembered("data", metadata.data):
         raise NcenetError(
-            f"The run folder asks to read the data in {record.data!r}, which you have not named before. "
+            f"The run folder asks to read the data in {metadata.data!r}, which you have not named before. "
             "If you trust that, name it yourself with `ncenet evaluate --data FOLDER`."
         )
-    if not (place := user_path(given or record.data)).exists():
+    if not (place := user_path(given or metadata.data)).exists():
         raise NcenetError(f"The run's data is not in {place}. Give its folder with --data.")
     return place

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from ncenet.config import load_config
+from ncenet.recipes import load_config
 from ncenet.methods import Step, Survey
 from ncenet.methods.registry import load_method
 from ncenet.models.backbone import Backbone

@@ -7,9 +7,9 @@ import torch
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.config import load_config
+from ncenet.recipes import load_config
 from ncenet.models import trunk
-from ncenet.models.backbone import create_vit, split_vit
+from ncenet.models.loading import create_vit, split_vit
 from ncenet.models.tail import folds, mean_patch
 from tests.support import randomise, saved_weights
 

@@ -36,5 +36,5 @@ def compare():
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     compare()
-    collectives.disband()
+    collectives.destroy_group()
     print("equal")

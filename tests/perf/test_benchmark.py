@@ -8,7 +8,7 @@ from ncenet.perf.baselines import Baseline
 from ncenet.perf.images import random_images
 from ncenet.perf.plan import OTHERS, TRAINING, Plan, choose_parts
 from ncenet.perf.timing import seconds_each
-from ncenet.runtime.accelerator import start_runtime
+from ncenet.runtime.precision import start_runtime
 from tests.runtime.jobs import free_port
 from tests.support import command, words
 

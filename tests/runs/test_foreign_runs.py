@@ -8,7 +8,8 @@ import pytest
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.config import load_config, trust
+from ncenet.recipes import load_config
+from ncenet.config import trust
 from ncenet.config.loading import SHIPPED
 from tests.support import class_folders, snapshot
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ncenet import NcenetError
-from ncenet.config import load_config
-from ncenet.features.extractor import open_context
+from ncenet.recipes import load_config
+from ncenet.workflows.open_run import open_encoders
 from ncenet.runtime import devices
 from ncenet.runtime.accelerator import join
 
@@ -74,6 +74,6 @@ def test_more_processes_than_gpus(machine, monkeypatch):
 def test_tf32_is_off_during_a_command_and_the_callers_choice_comes_back(tiny, request):
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     torch.backends.cuda.matmul.allow_tf32 = True
-    with open_context(load_config("default", tiny)):
+    with open_encoders(load_config("default", tiny)):
         assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (False, False)
     assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (True, True)

@@ -8,11 +8,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import ncenet
-from ncenet.config import load_config
+from ncenet.recipes import load_config
 from ncenet.config.schema import METHODS
 from ncenet.data.views import centre_views
 from ncenet.features import token_loader
-from ncenet.features.extractor import open_context
+from ncenet.workflows.open_run import open_encoders
 from ncenet.features.memory_cache import DeviceTokenCache
 from ncenet.features.token_cache import TokenStore
 from ncenet.features.token_loader import TokenLoader
@@ -62,12 +62,12 @@ def test_the_listener_hears_each_kind_of_wait():
 )
 def test_no_step_waits_for_the_device(tiny, method, settings):
     config = load_config("default", tiny | {"method": method, "head.hidden": 8} | settings)
-    with open_context(config) as context, random_images(8, True) as labelled, random_images(8) as unlabelled:
+    with open_encoders(config) as (models, extractor), random_images(8, True) as labelled, random_images(8) as unlabelled:
         previous = None
         for classes, images in (([2], labelled), ([2, 2], unlabelled)):
-            context.feed.fill(images, "")
-            previous = context.method(classes, previous)
-            with closing(Trainer(context, previous, images)) as trainer, context.feed.holding(images, 10**6):
+            extractor.loader.fill(images, "")
+            previous = models.build(classes, previous)
+            with closing(Trainer(extractor, previous, images)) as trainer, extractor.loader.keeping_in_memory(images, 10**6):
                 trainer.steps = 2
                 with Waits() as waits:
                     trainer.step(0), trainer.step(1)
@@ -130,11 +130,11 @@ def test_the_trunk_starts_on_a_batch_before_the_last_one_is_written(tiny, monkey
     for owner, name in ((TokenLoader, "_compute"), (TokenStore, "write")):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, call=original: (events.append(call.__name__), call(*args))[1])
-    with open_context(load_config("default", tiny)) as context, random_images(4) as images:
+    with open_encoders(load_config("default", tiny)) as (models, extractor), random_images(4) as images:
         views = centre_views(np.arange(4))
-        parts = [context.feed.request(images, part) for part in (views[:2], views[2:])]
-        context.feed.flush()
-        assert context.feed.tokens(images, views).equal(torch.cat(parts))
+        parts = [extractor.loader.request(images, part) for part in (views[:2], views[2:])]
+        extractor.loader.flush()
+        assert extractor.loader.tokens(images, views).equal(torch.cat(parts))
     assert events == ["_compute", "_compute", "write", "write"]
 
 

@@ -16,7 +16,7 @@ from ncenet import NcenetError
 from ncenet.files import exclusive
 from ncenet.runs import checkpoints
 from ncenet.runs.checkpoints import load_checkpoint
-from ncenet.runtime.accelerator import choose_precision
+from ncenet.runtime.precision import choose_precision
 from ncenet.training import loop
 from ncenet.training.trainer import Trainer
 from tests.support import BIN, assert_same_weights, command, protocol_file, saved_weights, snapshot, words

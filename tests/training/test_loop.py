@@ -9,11 +9,11 @@ from safetensors import safe_open
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ncenet
-from ncenet.config import load_config
+from ncenet.recipes import load_config
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import epoch_order, training_views
-from ncenet.features.extractor import open_context
+from ncenet.workflows.open_run import open_encoders
 from ncenet.features.token_cache import list_stores
 from ncenet.methods import Step
 from ncenet.runtime.collectives import Rows
@@ -34,7 +34,7 @@ def test_what_a_run_folder_holds(reference, data, tiny):
     record = json.loads((reference / "run.json").read_text())
     assert (record["format"], record["data_checksum"]) == (2, Manifest.load(data).checksum)
     assert record["versions"]["torch"] in torch.__version__
-    assert load_config(reference / "config.yaml") == load_config("default", tiny).settled("centre", "stored")
+    assert load_config(reference / "config.yaml") == load_config("default", tiny).resolve_auto("centre", "stored")
     names = "catalogue.safetensors", "confusion.json", "gallery.json", "images.safetensors", "model.safetensors"
     assert sorted(snapshot(reference / "sessions")) == [f"{session}/{name}" for session in range(3) for name in names]
     assert list(sessions[2]["classifier"]) == ["all", "old", "new", "categories"]
@@ -49,14 +49,14 @@ def test_what_a_run_folder_holds(reference, data, tiny):
 
 def test_steps_are_sgd_with_momentum_and_a_cosine(data, tiny):
     images = ImageSet(data, Manifest.load(data).splits["session-1"])
-    with open_context(load_config("default", tiny | {"optimizer.weight_decay": 0.1})) as context:
-        trainer, plain = Trainer(context, second_session(context), images), second_session(context)
+    with open_encoders(load_config("default", tiny | {"optimizer.weight_decay": 0.1})) as (models, extractor):
+        trainer, plain = Trainer(extractor, second_session(models), images), second_session(models)
         velocity = dict.fromkeys(plain.weights(), 0)
         assert trainer.steps == 6
         for step in range(6):
             trainer.step(step)
             batch = epoch_order(16, 0, 1, step // 2).reshape(2, 8)[step % 2]
-            tokens = context.feed.tokens(images, training_views(images.digests, batch, 2, 0, 1, step // 2))
+            tokens = extractor.loader.tokens(images, training_views(images.digests, batch, 2, 0, 1, step // 2))
             features = [part.unflatten(0, (2, 8)) for part in plain.encode(tokens)]
             loss = plain.session_losses(features, Step(None, Rows.even(8)))["total"]
             gradients = torch.autograd.grad(loss, list(plain.weights().values()))
@@ -71,8 +71,8 @@ def test_steps_are_sgd_with_momentum_and_a_cosine(data, tiny):
 )
 def test_the_stepped_schedule(data, tiny, every, rates):
     settings = {"incremental.schedule": "steps", "incremental.step_epochs": every, "incremental.lr": 1}
-    with open_context(load_config("default", tiny | settings)) as context:
-        trainer = Trainer(context, second_session(context), ImageSet(data, Manifest.load(data).splits["session-1"]))
+    with open_encoders(load_config("default", tiny | settings)) as (models, extractor):
+        trainer = Trainer(extractor, second_session(models), ImageSet(data, Manifest.load(data).splits["session-1"]))
         assert [trainer.learning_rate(step) for step in range(6)] == pytest.approx(rates)
 
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import ncenet
-from ncenet.config import load_config
+from ncenet.recipes import load_config
 from ncenet.features import extractor
-from ncenet.features.extractor import open_context
+from ncenet.workflows.open_run import open_encoders
 from ncenet.features.token_loader import TokenLoader
 from ncenet.perf.images import random_images
 from ncenet.perf.memory import measure_memory, peak_bytes
@@ -32,7 +32,7 @@ def test_a_chunked_step_stays_within_its_budget(tiny, monkeypatch, blocks):
 
     def peak(budget):
         monkeypatch.setattr(extractor, "CPU_CHUNK_BYTES", budget)
-        with random_images(64) as images, open_context(load_config("default", tiny | small), False) as opened:
+        with random_images(64) as images, open_encoders(load_config("default", tiny | small), False) as opened:
             opened.feed.fill(images, "")
             student = trainer.Trainer(opened, second_session(opened), images)
             return peak_bytes(lambda: student.step(0), CPU)

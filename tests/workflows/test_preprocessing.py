@@ -13,7 +13,7 @@ from tests.support import class_folders, picture, protocol_file
 
 
 def preprocessing(run):
-    backbone = RunStore(run).record().config.backbone
+    backbone = RunStore(run).metadata().config.backbone
     return backbone.frame, backbone.pixels
 
 

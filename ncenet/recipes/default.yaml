@@ -1,5 +1,5 @@
-# For a GPU. Every other recipe is laid over this one; docs/configuration.md explains each key.
-method: ncenet
+# The recipe for a GPU, and the default of every general key. docs/configuration.md explains each one.
+method: frozen
 seed: 0
 precision: auto
 batch_size: 128
@@ -13,6 +13,7 @@ backbone:
   crop: 0.875
   frame: auto
   pixels: auto
+  augmentation: crop
   trained_blocks: 1
 head:
   hidden: 2048
@@ -24,17 +25,18 @@ optimizer:
 base:
   epochs: 20
   lr: 0.01
+  schedule: cosine
+  step_epochs: 0
+  encoder_gradient: 1
   temperature: 0.1
   supervised_weight: 0.35
+  seed: null
 incremental:
   epochs: 0
   lr: 1.0e-4
-ncrl:
-  weight: 0.1
-  neighbours: 5
-  temperature: 0.07
-bckd:
-  temperature: 0.04
+  schedule: cosine
+  step_epochs: 0
+  encoder_gradient: 1
 cache:
   views: 2
   budget_gb: 50

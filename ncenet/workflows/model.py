@@ -1,0 +1,134 @@
+"""A run that stays loaded, for programs that classify images as they arrive."""
+
+import itertools
+import os
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ncenet.catalogue.predictions import Predictions
+from ncenet.catalogue.predictor import Predictor
+from ncenet.config import Config
+from ncenet.data.collection import Collection, collect
+from ncenet.data.in_memory import Images, in_memory_groups
+from ncenet.data.sources import read_unlabelled
+from ncenet.data.sources.names import is_image
+from ncenet.errors import NcenetError, brief
+from ncenet.features.parts import UNNORMALISED
+from ncenet.files import user_path
+from ncenet.runs.catalogue_store import CatalogueStore
+from ncenet.runs.edit_log import Category
+from ncenet.runtime.devices import pick_device
+from ncenet.runtime.first_rank import alone
+from ncenet.workflows.open_run import adapted_to, explained_failures, load_encoders
+
+
+class Model:
+    """A run's encoder and categories, as they were when `ncenet.load` read them.
+
+    Any number of threads may share one. It works in this process alone, even under a launcher, and uses neither the
+    run folder nor the token cache after loading.
+    """
+
+    def __init__(self, config: Config, store: CatalogueStore, device: str | torch.device | None) -> None:
+        device = pick_device() if device is None else _checked_device(device)
+        self._device_type = device.type
+        # Compiled blocks would compile again for each new batch size.
+        self._config = adapted_to(config, device).model_copy(update={"compile": False})
+        with self._working():
+            models, extractor = load_encoders(self._config, device, store.run, use_cache=False)
+            self._predictor = Predictor.newest(models, extractor, store)
+            self._predictor.load_classifier()
+
+    @property
+    def categories(self) -> list[Category]:
+        """The categories that `predict` chooses among, oldest first."""
+        return list(self._predictor.categories.values())
+
+    def predict(self, images: Images) -> Predictions:
+        """Classify images.
+
+        Args:
+            images: One image or a list of them. Each is a file's path, a file's bytes, an open binary file, a PIL
+                image, or an RGB or grey array. An array of four dimensions is a batch. A folder, or WebDataset
+                shards, may be given alone.
+
+        Returns:
+            A sequence with one row for each image, in order. A row has `category`, `confidence`, `unknown` and the
+            other columns of `ncenet predict`. The `path` of an image without one is its position. A folder's
+            unusable files have no row, and are listed in `skipped`. Any other blank image is marked `unknown`.
+
+        Raises:
+            NcenetError: An item is not a readable image, or a folder has no usable one.
+
+        Example:
+            >>> row = model.predict(Image.open("bird.jpg"))[0]
+            >>> row.category, row.confidence
+            ('heron', 0.9812)
+        """
+        rows, skipped = [], {}
+        with self._working(), closing(self._groups(images)) as groups:
+            for group in groups:
+                found = itertools.zip_longest(self._predictor.predict(group), group.blank)
+                rows += [row._replace(unknown=True) if blank else row for row, blank in found]
+                skipped |= group.skipped
+        return Predictions(rows, skipped)
+
+    def embed(self, images: Images, part: str | None = None) -> np.ndarray:
+        """Return the images' embeddings, whose dot products are cosine similarities.
+
+        Args:
+            images: As for `predict`.
+            part: "trained", "pretrained" or "mean_patch" gives that part of the embedding alone. A method with a head
+                of its own has only the first.
+
+        Returns:
+            A float32 array of [images, width] with rows of length 1, in the order of `predict`'s rows.
+
+        Raises:
+            NcenetError: As for `predict`, or the run has no such part.
+
+        Example:
+            >>> a, b = model.embed(["one.jpg", "other.jpg"])
+            >>> similarity = a @ b
+        """
+        parts = [name for name in self._predictor.parts if name != UNNORMALISED]
+        if part not in (None, *parts):
+            raise NcenetError(f"This run's embeddings have no part '{part}'. Choose among {', '.join(parts)}.")
+        parts = [part] if part else parts
+        blocks = [np.empty((0, len(parts) * self._predictor.width), np.float32)]
+        with self._working(), closing(self._groups(images)) as groups:
+            for _, features in (pair for group in groups for pair in self._predictor.features(group)):
+                blocks.append(np.hstack([features.part(name) for name in parts]) / len(parts) ** 0.5)
+        return np.concatenate(blocks)
+
+    def _groups(self, images: Images) -> Generator[Collection, None, None]:
+        if isinstance(images, str | os.PathLike) and not _is_image_file(images):
+            source = os.fspath(images)
+            with collect(read_unlabelled(source), source, self._predictor.decoding) as found:
+                yield found
+        else:
+            yield from in_memory_groups(images, self._predictor.decoding)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Shield the model from the host's process group, and from any autocast around the call."""
+        with alone(), explained_failures(self._config), torch.autocast(self._device_type, enabled=False):
+            yield
+
+
+def _is_image_file(path: str | os.PathLike[str]) -> bool:
+    return is_image(os.fspath(path)) and user_path(os.fspath(path)).is_file()
+
+
+def _checked_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise NcenetError(f"The device '{name}' cannot be used: {brief(error)}") from error
+    if device.type not in ("cpu", "cuda"):
+        raise NcenetError(f"The device '{name}' is not supported. Use cpu, cuda or cuda:N.")
+    return device
