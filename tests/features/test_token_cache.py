@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ncenet.data import cache
+from ncenet.features import token_cache
 from ncenet.features.token_cache import RECORD, TokenStore, clear_stores, list_stores
 from tests.support import ROOT, command
 
@@ -42,9 +42,8 @@ def fill(root, seed, count):
 
 
 def writer(root, seed, count):
-    code = (
-        f"from tests.data.test_cache import fill; from pathlib import Path; fill(Path({str(root)!r}), {seed}, {count})"
-    )
+    imports = "from pathlib import Path; from tests.features.test_token_cache import fill"
+    code = f"{imports}; fill(Path({str(root)!r}), {seed}, {count})"
     return subprocess.Popen([sys.executable, "-c", code], cwd=ROOT)
 
 
@@ -98,7 +97,7 @@ def test_the_budget_covers_all_stores(tmp_path, capsys):
 
 
 def test_the_disks_reserve_is_left_free(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cache, "RESERVE", shutil.disk_usage(tmp_path).total)
+    monkeypatch.setattr(token_cache, "RESERVE", shutil.disk_usage(tmp_path).total)
     with store_in(tmp_path) as store:
         store.write(keys([0]), rows([0]))
         assert held(store, 1) == []
