@@ -1,4 +1,4 @@
-"""Each loss against its equation, written with loops over plain numbers."""
+"""Each loss is checked against its equation, written with loops over plain numbers."""
 
 import math
 from statistics import fmean
