@@ -1,4 +1,4 @@
-"""The places that images come from. Each is read as a stream of `Sample`s, with one for every file that is not used."""
+"""Readers for image sources. Each yields a stream of `Sample`s, which includes the files that it skips."""
 
 import itertools
 import unicodedata
@@ -17,13 +17,13 @@ __all__ = ["Sample", "read_source", "read_unlabelled"]
 
 
 def read_source(source: str | Path, download_to: Path | None = None) -> Iterator[Sample]:
-    """Recognise a labelled source by its layout. Accents are spelt one way, whichever way a file system has them."""
+    """Detect a labelled source's layout and read it. Class names are normalised to NFC, as file systems differ."""
     samples = tars.read(tars.find(source)) if is_url(source) else _read_local(source, download_to)
     return (one._replace(label=(one.label[0], unicodedata.normalize("NFC", one.label[1]))) for one in samples)
 
 
 def read_unlabelled(source: str | Path) -> Iterator[Sample]:
-    """One image, every file under a folder, or the images in shards."""
+    """Read one image, every file under a folder, or the images in tar shards."""
     if is_url(source):
         return tars.read_unlabelled(tars.find(source))
     path = user_path(source)
@@ -38,7 +38,7 @@ def read_unlabelled(source: str | Path) -> Iterator[Sample]:
 
 
 def _read_local(source: str | Path, download_to: Path | None) -> Iterator[Sample]:
-    """A folder of that name comes before a built-in data set."""
+    """Read a local or built-in source. A local source takes precedence over a built-in data set of its name."""
     path = user_path(source)
     prepared = is_prepared(path)
     if str(source).lower() in builtin.NAMES and (prepared or not path.exists()):
@@ -55,8 +55,8 @@ def _read_local(source: str | Path, download_to: Path | None) -> Iterator[Sample
     if shards := tars.find(path):
         taken = set(shards)
         others = [entry for entry in (walk(path) if path.is_dir() else []) if entry.path not in taken]
-        listed = (unused(origin_of(entry.path, path), entry.reason or "outside the shards") for entry in others)
-        return itertools.chain(tars.read(shards), listed)
+        skipped = (unused(origin_of(entry.path, path), entry.reason or "outside the shards") for entry in others)
+        return itertools.chain(tars.read(shards), skipped)
     if path.is_dir():
         return folders.read(path)
     problem = "is not a folder, a table or a .tar shard" if path.exists() else "does not exist"

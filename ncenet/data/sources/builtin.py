@@ -15,14 +15,14 @@ NAMES = (*CIFAR_FOLDERS, "digits")
 
 
 def find(path: Path) -> tuple[str, Path] | None:
-    """The name and root of a torchvision download that `path` is, or holds."""
+    """If `path` is or contains a torchvision CIFAR download, return the data set's name and torchvision's root."""
     for name, folder in CIFAR_FOLDERS.items():
         if path.resolve().name == folder:
             return name, path.resolve().parent
-    held = [name for name, folder in CIFAR_FOLDERS.items() if (path / folder).is_dir()]
-    if len(held) > 1:
-        raise NcenetError(f"{path} holds both CIFAR-10 and CIFAR-100. Name one: {path / CIFAR_FOLDERS[held[-1]]}.")
-    return (held[0], path) if held else None
+    present = [name for name, folder in CIFAR_FOLDERS.items() if (path / folder).is_dir()]
+    if len(present) > 1:
+        raise NcenetError(f"{path} holds both CIFAR-10 and CIFAR-100. Name one: {path / CIFAR_FOLDERS[present[-1]]}.")
+    return (present[0], path) if present else None
 
 
 def read(name: str, root: Path | None) -> Iterator[Sample]:
@@ -46,7 +46,7 @@ def _cifar(name: str, root: Path) -> Iterator[Sample]:
             dataset = getattr(datasets, name.upper())(root, train=part == "train", download=True)
         except (OSError, RuntimeError) as error:
             raise NcenetError(
-                f"{name} is not whole in {root} and cannot be downloaded: {brief(error)}. "
+                f"{name} is missing or incomplete in {root} and cannot be downloaded: {brief(error)}. "
                 f"If you have a copy, give its {CIFAR_FOLDERS[name]} folder as the source."
             ) from error
         for index, (image, label) in enumerate(zip(dataset.data, dataset.targets, strict=True)):

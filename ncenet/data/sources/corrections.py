@@ -1,14 +1,15 @@
-"""Telling a person's corrections from the model's own guesses, in a table that `predict` wrote."""
+"""Telling a user's corrections from the model's own guesses, in a table that `predict` wrote."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-NO = ("", "0", "n", "no", "onwaar")  # Or any word in f: spreadsheets write FALSE in their own language.
+# Spreadsheets write FALSE in their own language, so any word that starts with f also counts as false.
+FALSE_WORDS = ("", "0", "n", "no", "onwaar")
 
 
 class Answer(NamedTuple):
-    """A row's cells. Those of a deleted column are empty."""
+    """The cells of one row. A cell is empty if the user deleted its column."""
 
     category: str
     unknown: str
@@ -17,27 +18,28 @@ class Answer(NamedTuple):
 
     @property
     def flagged(self) -> bool:
-        return self.unknown.lower() not in NO and not self.unknown.lower().startswith("f")
+        """Return whether the row is marked unknown."""
+        return self.unknown.lower() not in FALSE_WORDS and not self.unknown.lower().startswith("f")
 
 
 def unconfirmed(rows: Sequence[Answer]) -> list[bool]:
-    """Which rows are marked unknown and may still have the category that the model guessed.
+    """Return, for each row, whether it is marked unknown and may still hold the category that the model guessed.
 
-    The guess is the name of the row's `category_id`, and the table's other rows show what that name is.
+    The user may have overwritten the guess, so the name that belongs to each `category_id` is inferred from all rows.
     """
-    sure = Counter((row.category_id, row.category) for row in rows if not row.flagged)
-    established, runners_up = {name for _, name in sure}, {row.runner_up for row in rows}
+    unflagged = Counter((row.category_id, row.category) for row in rows if not row.flagged)
+    established, runners_up = {name for _, name in unflagged}, {row.runner_up for row in rows}
     by_id = defaultdict(list)
     for row in rows:
         by_id[row.category_id].append(row)
     guesses = set()
-    for id_, own in by_id.items():
+    for id_, id_rows in by_id.items():
         # No category is its own runner-up, and none has two ids.
-        others = {row.runner_up for row in own}
-        names = {row.category for row in own} - others
-        names = {name for name in names if sure[id_, name] or name not in established}
-        # The model itself gives the name as a runner-up elsewhere, and mostly has it in the rows that it is sure of.
-        counts = {name: sure[id_, name] for name in names if sure[id_, name]}
+        own_runners_up = {row.runner_up for row in id_rows}
+        names = {row.category for row in id_rows} - own_runners_up
+        names = {name for name in names if unflagged[id_, name] or name not in established}
+        # The model's own name for this id appears as a runner-up in other rows, and fills most of its unflagged rows.
+        counts = {name: unflagged[id_, name] for name in names if unflagged[id_, name]}
         if counts.keys() & runners_up:
             counts = {name: count for name, count in counts.items() if count == max(counts.values())}
         guesses |= {(id_, name) for name in (counts.keys() | (names & runners_up)) or names}

@@ -1,4 +1,4 @@
-"""What the name of a file or a folder says about it, on disk or in an archive."""
+"""Rules that classify files and folders by name, on disk or in an archive."""
 
 import posixpath
 import re
@@ -21,9 +21,9 @@ def is_image(name: str) -> bool:
 
 
 def annotations(names: Iterable[str]) -> dict[str, str]:
-    """Among the images of a folder, those that belong to another one, each with the reason that it is left out.
+    """Find the images that annotate another image, such as masks. Return each name with the reason to skip it.
 
-    Beside a.jpg, a.WORD.png is a further part of one sample, as in WebDataset, and so is a_mask.jpg.
+    Beside a.jpg, both a_mask.jpg and a.WORD.png are annotations. WebDataset treats the latter as a field of sample a.
     """
     files = {name: posixpath.splitext(without_gz(name)) for name in names if is_image(name)}
     photos = {re.sub(r"\.(rgb|img)$", "", stem): name for name, (stem, _) in files.items()}

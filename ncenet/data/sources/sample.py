@@ -1,4 +1,4 @@
-"""What every source yields."""
+"""The `Sample` record that every source yields."""
 
 import gzip
 import io
@@ -10,14 +10,14 @@ from ncenet.data.images import MAX_BYTES, TOO_LARGE
 
 
 class Sample(NamedTuple):
-    origin: str  # Where in the source it lies.
-    label: tuple[int, str]  # Classes sort by this: the source's own class number (or 0), then the name, if any.
+    origin: str  # The file's path or key within the source.
+    label: tuple[int, str]  # The source's own class number (or 0), and the class name. Classes sort by this.
     test: bool
-    content: bytes | OSError  # Or the reason that it is not used.
+    content: bytes | OSError  # The file's bytes, or the reason that it is skipped.
     place: tuple[Path, int] | None = None  # The file and offset at which `content` can be read again.
 
     def unzipped(self) -> Self:
-        """With what is inside, if it is a file such as a.jpg.gz."""
+        """Return the sample with its content decompressed, if it is a file such as a.jpg.gz."""
         if not (isinstance(self.content, bytes) and self.origin.lower().endswith(".gz")):
             return self
         try:
@@ -28,7 +28,7 @@ class Sample(NamedTuple):
 
 
 def unused(origin: str, reason: str, label: str = "") -> Sample:
-    """A file that is listed as skipped. With a `label`, its class must have images elsewhere."""
+    """Return a sample that records a skipped file. If `label` is given, that class must have other, usable images."""
     return Sample(origin, (0, label), False, OSError(reason))
 
 

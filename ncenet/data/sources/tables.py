@@ -1,4 +1,4 @@
-"""A table of paths and labels, as a spreadsheet saves it."""
+"""Reading a table of paths and labels, from a text file or a spreadsheet workbook."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from ncenet.outputs import from_cell, path_from_text
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 MAX_BYTES = 256 * 2**20
-HEADER_ROWS = 100
+HEADER_ROWS = 100  # The header is looked for in this many rows.
 PATH = re.compile(r"((image|img)?(file)?path|(image|img)?file(name)?|image(name)?)s?")
 LABEL = re.compile(r"(label|class|category)(name)?s?")
 UNCONFIRMED = "marked unknown and not corrected: change its category, or confirm it by setting unknown to False"
@@ -28,7 +28,7 @@ Rows = list[list[str]]
 
 
 def read(table: Path) -> Iterator[Sample]:
-    """Paths start at the table's folder."""
+    """Yield a sample for each row. Paths are relative to the table's folder."""
     rows, start, columns = _parse(table)
     header = [_word(cell) for cell in rows[start - 1]] if start else None
     width = max(len(rows[max(0, start - 1)]), max(columns) + 1)
@@ -64,30 +64,30 @@ def _cell(row: list[str], column: int | None) -> str:
 
 
 def _answer_columns(header: list[str], label: int) -> list[int | None]:
-    """Where the rest of an `Answer` is, if the labels are the column that `predict` wrote."""
+    """Return the columns of an `Answer`'s other fields, or Nones if `predict` did not write the label column."""
     predicted = header[label : label + 1] == ["category"] or header[label + 1 : label + 2] == ["confidence"]
     return [header.index(word) if predicted and word in header else None for word in map(_word, Answer._fields[1:])]
 
 
 def _locate(folder: Path, name: str) -> Path:
-    """A typed accent and the same accent in a file's name can be different code points."""
+    """Find the file that a cell names. Accents can be encoded in two ways, so both Unicode forms are tried."""
     path = path_from_text(name)
     spellings = (folder / one for one in (path, name, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))))
     return next(filter(os.path.isfile, spellings), folder / path)
 
 
 def _parse(table: Path) -> tuple[Rows, int, tuple[int, int]]:
-    """The rows, the first that holds an image, and the columns of the path and the label."""
+    """Return the rows, the index of the first data row, and the columns of the path and the label."""
     if table.stat().st_size > MAX_BYTES:
         raise NcenetError(f"{table} is over {MAX_BYTES // 2**20} MB, too large for a table of labels.")
-    for find in (_under_header, _without_header):
-        for rows in _readings(table):
+    for find in (_columns_from_header, _columns_from_content):
+        for rows in _candidate_rows(table):
             if found := find(table, rows):
                 return rows, *found
     raise NcenetError(f"{table} needs a header row with the columns 'path' and 'label'.")
 
 
-def _under_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
+def _columns_from_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
     for number, row in enumerate(rows[:HEADER_ROWS]):
         paths, labels = ([at for at, cell in enumerate(row) if kind.fullmatch(_word(cell))] for kind in (PATH, LABEL))
         if paths and labels:
@@ -99,8 +99,8 @@ def _under_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None
     return None
 
 
-def _without_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
-    """From the first row that names a file on, there must be just one column besides."""
+def _columns_from_content(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | None:
+    """Find the first row that names a file. From that row on, exactly one other column may be filled: the label."""
     for number, row in enumerate(rows[:HEADER_ROWS]):
         if files := [at for at, cell in enumerate(row) if _names_a_file(table, cell)]:
             others = {at for later in rows[number:] for at, cell in enumerate(later) if cell} - {files[0]}
@@ -113,12 +113,12 @@ def _without_header(table: Path, rows: Rows) -> tuple[int, tuple[int, int]] | No
 
 
 def _names_a_file(table: Path, cell: str) -> bool:
-    # Unlike Path.is_file, this takes a title of any length.
+    # Path.is_file would raise on a cell that is too long for a file name, such as a title.
     return is_image(cell) or os.path.isfile(table.parent / cell)  # noqa: PTH113
 
 
-def _readings(table: Path) -> Iterator[Rows]:
-    """Each sheet of a workbook, or a text under each separator."""
+def _candidate_rows(table: Path) -> Iterator[Rows]:
+    """Yield each way to read the table: a workbook's sheets, or a text file split at each possible separator."""
     if table.suffix.lower() in WORKBOOKS:
         try:
             book = CalamineWorkbook.from_path(table)
@@ -140,7 +140,7 @@ def _readings(table: Path) -> Iterator[Rows]:
 
 
 def _text(cell: object) -> str:
-    """A workbook holds the label 7 as 7.0."""
+    """Return a cell as text. A workbook stores the label 7 as 7.0, so whole floats lose their decimal point."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).rstrip("\0").strip()
 
 

@@ -1,4 +1,4 @@
-"""Someone else's WebDataset shards. Only images and labels are decoded, so nothing is unpickled."""
+"""Reading WebDataset shards that other tools wrote. Only images and labels are decoded, so nothing is unpickled."""
 
 import functools
 import itertools
@@ -21,22 +21,22 @@ from ncenet.errors import NcenetError
 from ncenet.files import is_url, public_name, user_path, visible
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2")
-MOST_SHARDS = 100_000
-LABEL_FIELDS = ("cls", "label", "class", "json", "jsn", "txt", "text")  # The first that gives a label counts.
+MAX_SHARDS = 100_000
+LABEL_FIELDS = ("cls", "label", "class", "json", "jsn", "txt", "text")  # These are tried in order.
 JSON_LABELS = ("label", "cls", "class", "category")
 
 
 def find(source: str | Path) -> list[Shard]:
-    """The shards that `source` names: a file, a URL, a brace pattern, or a folder with them in it or one level down."""
+    """Return the shards in `source`: a file, a URL, a brace pattern, or a folder, which is searched one level down."""
     if is_url(source):
         return list(_expanded(str(source)))
     path = user_path(source)
     if path.is_dir():
         folders = subfolders(path)
         found: list[Shard] = [file for folder in (path, *folders) for file in visible(folder) if _is_shard(file)]
-        # An archive left lying among class folders does not make them shards.
-        pictured = [folder.name.lower() for folder in folders if found and has_images(folder)]
-        return [] if len(pictured) > 1 or set(pictured) & set(TRAIN_NAMES) else found
+        # Class folders with a stray archive among them are still read as class folders.
+        image_folders = [folder.name.lower() for folder in folders if found and has_images(folder)]
+        return [] if len(image_folders) > 1 or set(image_folders) & set(TRAIN_NAMES) else found
     if not _is_shard(path):
         return []
     return [path] if path.exists() else [_existing(Path(name)) for name in _expanded(str(path))]
@@ -61,7 +61,7 @@ def read(shards: Sequence[Shard]) -> Iterator[Sample]:
 
 
 def read_unlabelled(shards: Sequence[Shard]) -> Iterator[Sample]:
-    """Every member, as if the tars were folders, apart from the images' labels."""
+    """Yield every member except the images' label files, as if the tars were folders."""
     for shard in shards:
         with open_archive(shard) as archive:
             keys = {_key(name) for name in archive.names if _is_picture(name)}
@@ -73,14 +73,14 @@ def read_unlabelled(shards: Sequence[Shard]) -> Iterator[Sample]:
 def _labelled(archive: Archive, shard: str) -> Iterator[Sample]:
     from webdataset.tariterators import group_by_keys
 
-    loose: list[Sample] = []
+    skipped: list[Sample] = []
 
     def files() -> Iterator[dict[str, object]]:
         for member in archive.members():
             if not isinstance(member.content, bytes):
-                loose.append(member)
+                skipped.append(member)
             elif _key(member.origin) is None:
-                loose.append(unused(member.origin, "part of no sample, as its name has no extension"))
+                skipped.append(unused(member.origin, "not part of any sample, as its name has no extension"))
             else:
                 yield {"fname": member.origin, "data": member, "__url__": shard}
 
@@ -88,21 +88,21 @@ def _labelled(archive: Archive, shard: str) -> Iterator[Sample]:
         for group in group_by_keys(files()):
             members = [member for member in group.values() if isinstance(member, Sample)]
             pictures = [member for member in members if _is_picture(member.origin)]
-            plainest_last = sorted(members, key=lambda member: -len(member.origin))  # a.cls counts, not a.coarse.cls.
-            label = _label({_field(member.origin): member.content for member in plainest_last})
+            shortest_last = sorted(members, key=lambda member: -len(member.origin))  # a.cls beats a.coarse.cls.
+            label = _label({_field(member.origin): member.content for member in shortest_last})
             if pictures and (len(pictures) > 1 or label is None):
-                raise NcenetError(_why_no_sample(group["__key__"], shard, members, pictures, archive.names))
+                raise NcenetError(_explain_bad_sample(group["__key__"], shard, members, pictures, archive.names))
             if pictures and label:
                 yield pictures[0]._replace(origin=group["__key__"], label=label)
             for member in members:
                 if not pictures or not (member is pictures[0] or _field(member.origin) in LABEL_FIELDS):
                     yield unused(member.origin, "neither an image nor the label of one")
-    except ValueError as error:  # The library's, for a name that comes twice.
+    except ValueError as error:  # webdataset raises this for a duplicate name.
         raise NcenetError(f"The shard {shard} holds {str(error.args[0]).partition(': ')[0]} twice.") from error
-    yield from loose
+    yield from skipped
 
 
-def _why_no_sample(key: str, shard: str, members: list[Sample], pictures: list[Sample], names: list[str]) -> str:
+def _explain_bad_sample(key: str, shard: str, members: list[Sample], pictures: list[Sample], names: list[str]) -> str:
     first, own = pictures[0].origin, {member.origin for member in members}
     labels = [name for name in names if _field(name) in LABEL_FIELDS]
     if len(pictures) > 1 and "." in without_gz(first)[len(key) + 1 :]:
@@ -116,7 +116,7 @@ def _why_no_sample(key: str, shard: str, members: list[Sample], pictures: list[S
             "other. Pack it again with `tar --sort=name`."
         )
     advice = (
-        "A negative or null label is no class." if labels else "An archive of class folders must be unpacked first."
+        "A negative or null label is not a class." if labels else "An archive of class folders must be unpacked first."
     )
     return (
         f"Sample '{key}' of {shard} needs one image and a class (in .cls or .txt, or as \"label\" in .json), but has "
@@ -125,6 +125,7 @@ def _why_no_sample(key: str, shard: str, members: list[Sample], pictures: list[S
 
 
 def _label(fields: Mapping[str, bytes | OSError]) -> tuple[int, str] | None:
+    """Return a sample's class number (or 0) and class name, or None if it has no valid label."""
     for field in LABEL_FIELDS:
         if not isinstance(content := fields.get(field), bytes):
             continue
@@ -163,7 +164,10 @@ def _words(name: str) -> Counter[str]:
 
 
 def _part(name: str, common_words: Counter[str]) -> str:
-    """The word that holds a shard out, or "train". Words in every name, as in blood_test-0.tar, say nothing."""
+    """Return the word of TEST_NAMES in a shard's name, or else "train".
+
+    Words that all shards share are ignored, such as the "test" in blood_test-0.tar.
+    """
     marks = [word for word in _words(name) - common_words if word in (*TRAIN_NAMES, *TEST_NAMES)]
     if len(marks) > 1:
         raise NcenetError(f"The shard {name} is named both '{marks[0]}' and '{marks[1]}'. Rename it to one of them.")
@@ -176,11 +180,11 @@ def _is_shard(path: Path) -> bool:
 
 def _expanded(pattern: str) -> list[str]:
     try:
-        names = list(itertools.islice(braceexpand(pattern, escape=False), MOST_SHARDS + 1))
+        names = list(itertools.islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
     except ValueError:
         raise NcenetError(f"The braces in {public_name(pattern)} do not match.") from None
-    if len(names) > MOST_SHARDS:
-        raise NcenetError(f"{public_name(pattern)} names over {MOST_SHARDS:,} shards.")
+    if len(names) > MAX_SHARDS:
+        raise NcenetError(f"{public_name(pattern)} names over {MAX_SHARDS:,} shards.")
     return names
 
 

@@ -1,4 +1,4 @@
-"""Tiny-ImageNet as it unpacks. Its test/ has no labels, so val/ is the test set."""
+"""Reading the unpacked Tiny-ImageNet download. Its test/ has no labels, so val/ is the test set."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def read(root: Path) -> Iterator[Sample]:
 
 
 def _annotations(path: Path, classes: dict[str, str]) -> dict[str, str]:
-    """File name to class. Rows that name no class, such as a header, are passed over."""
+    """Map each validation file's name to its class. Rows that name no class, such as a header, are skipped."""
     labels: dict[str, str] = {}
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").lower().splitlines(), 1):
         name, wnid, *_ = [*re.findall(r'[^\s,;|"]+', line), "", ""]

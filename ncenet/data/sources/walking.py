@@ -1,4 +1,4 @@
-"""Going through a folder: the files to read, and the reason for each thing that is left out."""
+"""Walking a folder to find the files to read, with a reason for each entry that is skipped."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from ncenet.outputs import EXPORT_MARK, RUN_RECORD, is_output
 
 class Entry(NamedTuple):
     path: Path
-    reason: str = ""  # Why it is left out, if it is. Only then may it be a folder.
+    reason: str = ""  # Why the entry is skipped, or "" if it is not.
 
     def sample(self, label: str = "", test: bool = False, root: Path | None = None) -> Sample:
         if self.reason:
@@ -24,28 +24,28 @@ class Entry(NamedTuple):
 
 
 def entries(folder: Path) -> list[Entry]:
-    """What is directly in a folder, in name order, but for file managers' litter and our own tables and reports."""
+    """List a folder in name order, leaving out file managers' metadata and ncenet's own tables and reports."""
     paths = {path.name: path for path in folder.iterdir() if not is_litter(path.name)}
-    annotating, found = annotations(paths), []
+    annotation_reasons, found = annotations(paths), []
     for name, path in sorted(paths.items()):
         if is_image(name) and not path.is_dir():
-            found.append(Entry(path, why_hidden(name) or annotating.get(name, "")))
+            found.append(Entry(path, why_hidden(name) or annotation_reasons.get(name, "")))
         elif path.is_dir():
-            found.append(Entry(path, why_hidden(name) or what_we_wrote(path)))
-        elif not why_hidden(name) and not what_we_wrote(path):
+            found.append(Entry(path, why_hidden(name) or describe_output(path)))
+        elif not why_hidden(name) and not describe_output(path):
             found.append(Entry(path))
     return found
 
 
 def subfolders(folder: Path) -> list[Path]:
     paths = visible(folder) if _can_list(folder) else []
-    return [path for path in paths if path.is_dir() and not what_we_wrote(path)]
+    return [path for path in paths if path.is_dir() and not describe_output(path)]
 
 
 def walk(folder: Path, into_exports: bool = False, parents: frozenset[Path] | None = None) -> Iterator[Entry]:
-    """Every file at any depth, through links but not around their loops.
+    """Yield every file at any depth. Symbolic links are followed unless they form a loop.
 
-    `into_exports` finds the images that were added to an export, which have no label.
+    With `into_exports`, folders from `ncenet export` are searched too, for the images that a user has added to them.
     """
     parents = frozenset(folder.resolve().parents) if parents is None else parents
     if folder.resolve() in parents:
@@ -54,7 +54,7 @@ def walk(folder: Path, into_exports: bool = False, parents: frozenset[Path] | No
     for entry in entries(folder):
         if not entry.reason:
             yield from walk(entry.path, into_exports, parents) if _can_list(entry.path) else [entry]
-        elif into_exports and not why_hidden(entry.path.name) and (copies := _exported(entry.path)):
+        elif into_exports and not why_hidden(entry.path.name) and (copies := _exported_digests(entry.path)):
             for inner in walk(entry.path, into_exports, parents):
                 content = inner.sample().content
                 copy = isinstance(content, bytes) and digest(content).hex() in copies
@@ -71,8 +71,8 @@ def has_images(folder: Path) -> bool:
     return any(is_image(path.name) for path in files_under(folder))
 
 
-def what_we_wrote(path: Path) -> str:
-    """Which of ncenet's own outputs `path` is, if any."""
+def describe_output(path: Path) -> str:
+    """Say which kind of ncenet output `path` is, or return "" if it is not one."""
     if not path.is_dir():
         return "a table or a report" if not is_image(path.name) and path.is_file() and is_output(path) else ""
     if not os.access(path, os.X_OK):
@@ -88,7 +88,7 @@ def _can_list(path: Path) -> bool:
     return path.is_dir() and os.access(path, os.R_OK | os.X_OK)
 
 
-def _exported(folder: Path) -> set[str]:
-    """The digests of the images that an export wrote there."""
+def _exported_digests(folder: Path) -> set[str]:
+    """Return the digests of the images that `ncenet export` wrote to `folder`."""
     mark = folder / EXPORT_MARK
     return set(mark.read_text(errors="replace").split()) if _can_list(folder) and mark.is_file() else set()
