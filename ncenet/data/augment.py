@@ -18,9 +18,9 @@ from ncenet.data.images import Decoding
 from ncenet.data.views import CENTRE, Views
 from ncenet.runtime.transfers import upload
 
-# Part of the token cache's key. Raise it with any change to the pixels that a view has.
+# Part of the token cache's key. Increase it with any change that alters a view's pixels.
 VERSION = 1
-SHIFTS = 8  # A shift is at most the side over this: 4 of 32 pixels.
+SHIFT_DIVISOR = 8  # The largest shift is the image's side divided by this: 4 of 32 pixels.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Augmenter:
 
     @property
     def about(self) -> dict[str, object]:
-        """For the token cache's key."""
+        """Return the settings that go into the token cache's key. Options at their default are left out."""
         return {"version": VERSION} | {
             name: value for name, value in vars(self).items() if value not in ("crop", False)
         }
@@ -54,11 +54,11 @@ class Augmenter:
         return Decoding(self.short_side, self.whole, self.displayed)
 
     def framed(self, pixels: np.ndarray) -> np.ndarray:
-        """What views are taken from. This part runs on the host, once for all of an image's views."""
+        """Return the image that views are cropped from. This runs on the host, once for all of an image's views."""
         return framed(pixels, self.size, self.short_side) if self.whole else pixels
 
     def __call__(self, images: Sequence[np.ndarray], views: Views, device: torch.device) -> Tensor:
-        """uint8 [height, width, 3] images from `framed` to float32 [n, 3, size, size]."""
+        """Turn uint8 [height, width, 3] images from `framed` into normalised float32 views [n, 3, size, size]."""
         by_shape = defaultdict(list)
         for position, image in enumerate(images):
             by_shape[image.shape].append(position)
@@ -70,12 +70,12 @@ class Augmenter:
         return crops.float().sub_(mean).div_(std)
 
     def _crop(self, batch: Tensor, views: Views) -> Tensor:
-        # Flipping first is the same distribution, on fewer pixels.
+        # Flipping before the resize gives the same distribution of views, and touches fewer pixels.
         flips = upload(views.flips, batch.device)
         batch = torch.where(flips[:, None, None, None], batch.flip(3), batch)
         batch = resize(batch, [self.short_side], InterpolationMode.BICUBIC, antialias=True)
         if self.kind == "shift":
-            batch = F.pad(batch, [self.size // SHIFTS] * 4, "reflect")
+            batch = F.pad(batch, [self.size // SHIFT_DIVISOR] * 4, "reflect")
         windows = batch.unfold(2, self.size, 1).unfold(3, self.size, 1)  # [n, 3, tops, lefts, size, size]
         top, left = upload((views.places[:, :2] * windows.shape[2:4]).astype(np.int64), batch.device).T
         crops = windows[torch.arange(len(batch), device=batch.device), :, top, left]
@@ -83,7 +83,7 @@ class Augmenter:
 
 
 def _zoom(squares: Tensor, views: Views) -> Tensor:
-    """Enlarge a box of 0.5 to 1 of each square's area, with sides of 3:4 to 4:3 as far as those fit."""
+    """Apply a random resized crop of 0.5 to 1 of the area, with an aspect ratio from 3:4 to 4:3 where that fits."""
     down, across, area, shape = views.places.T
     area = np.where(views.numbers == CENTRE, 1, (1 + area) / 2)
     ratio = np.minimum(4 / 3, 1 / area) ** (2 * shape - 1)

@@ -1,4 +1,4 @@
-"""From stored values to the 8-bit sRGB picture that a person would see, and whether it shows anything."""
+"""Converting stored pixel values to the 8-bit sRGB image that a viewer would show, and detecting blank images."""
 
 import io
 from functools import lru_cache
@@ -9,16 +9,18 @@ from PIL import Image, ImageCms
 
 from ncenet.data.formats import Deep
 
-FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)  # The first is that of floats.
-SAMPLE_PIXELS = 2**20
+FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)  # 1 is the full scale of floats.
+SAMPLE_PIXELS = 2**20  # The black and white levels are estimated from at most about this many pixels.
 STRIP_PIXELS = 2**20  # A large image is converted in strips of this size, so that it is never copied whole.
-LIGHT = 200  # Of 255. An outline that is lighter than this is lost on white.
-DARK = 32  # Of 255.
-FLAT, NOISE = 3, 24  # Of 255: the contrast that compression alone gives, and the range of a sensor's noise.
+# The next four values are on the scale of 0 to 255.
+LIGHT_LEVEL = 200  # An outline that is lighter than this is invisible on white.
+DARK_LEVEL = 32  # An image with almost no value above this counts as dark.
+BLANK_CONTRAST = 3  # Compression alone can produce this much contrast.
+NOISE_CONTRAST = 24  # Sensor noise alone can produce this much.
 
 
 def displayed(deep: Deep) -> Image.Image:
-    """8-bit pixels, with the range of the data spread from black to white."""
+    """Convert to 8 bits, with the range that the data uses mapped from black to white."""
     black, white = _levels(deep)
     if deep.white_is_zero:
         black, white = white, black
@@ -29,7 +31,7 @@ def displayed(deep: Deep) -> Image.Image:
 
 
 def stored(deep: Deep) -> Image.Image:
-    """16-bit pixels on their whole scale, whatever part of it they use. Other types have no such scale."""
+    """Convert uint16 to 8 bits on its full scale. Other types have no fixed scale, and go through `displayed`."""
     if deep.colour.dtype != np.uint16:
         return displayed(deep)
     if deep.alpha is not None:
@@ -38,14 +40,15 @@ def stored(deep: Deep) -> Image.Image:
 
 
 def _levels(deep: Deep) -> tuple[float, float]:
-    """The values to show as black and white. A file does not say how many of its bits the sensor used."""
+    """Estimate the values to show as black and white. A file does not say how many of its bits the sensor used."""
     step = 1 + int((deep.colour.shape[0] * deep.colour.shape[1] / SAMPLE_PIXELS) ** 0.5)
     sample = deep.colour[::step, ::step].astype(np.float64)
     valid = np.isfinite(sample) & (True if deep.alpha is None else deep.alpha[::step, ::step, None] > 0)
     if not valid.any():
         return 0, 1
-    # One value far from all others marks a border, missing data or a stamp, however large its area. But if the rest
-    # is noise, that value is the subject. In noise, the steps between neighbours have twice the pixels' variance.
+    # Ignore a single value far from all others: it marks a border, missing data or a stamp, however large its area.
+    # But if the rest is noise, that value is the subject. In noise, differences between neighbouring pixels have twice
+    # the variance of the pixels.
     between = valid & (sample > sample[valid].min()) & (sample < sample[valid].max())
     sample[~valid] = 0
     steps, rest = np.diff(sample, axis=1)[between[:, 1:] & between[:, :-1]], sample[between]
@@ -59,7 +62,7 @@ def _levels(deep: Deep) -> tuple[float, float]:
         if high > low:
             sample = sample[(sample >= 2 * low - high) & (sample <= 2 * high - low)]
     low, high = float(sample.min()), float(sample.max())
-    # Data that fills most of a usual scale keeps its tones. Anything else is stretched, as scientific viewers do.
+    # Data that spans over half of a standard scale is shown on it. Other data is stretched, as scientific viewers do.
     return next(((0, full) for full in FULL_SCALES if low >= 0 and high <= full < 2 * (high - low)), (low, high))
 
 
@@ -81,7 +84,7 @@ def _image(colour: np.ndarray, alpha: np.ndarray | None = None) -> Image.Image:
 
 
 def reduced(image: Image.Image, factor: int) -> Image.Image:
-    """`image.reduce(factor)` for any mode, with no copy at full size."""
+    """Shrink an image of any mode as `image.reduce(factor)` does, without making a full-size copy."""
     mode = "RGBA" if image.has_transparency_data else "CMYK" if image.mode == "CMYK" else "RGB"
     result = Image.new(mode, (-(-image.width // factor), -(-image.height // factor)))
     rows = factor * max(1, STRIP_PIXELS // (image.width * factor))
@@ -92,19 +95,22 @@ def reduced(image: Image.Image, factor: int) -> Image.Image:
 
 
 def needs_dark_background(image: Image.Image) -> bool:
-    """Whether an RGBA image is light where it meets transparency, as white line art is."""
+    """Return whether an RGBA image is light where it borders on transparency, as white line art is."""
     alpha = np.asarray(image.getchannel("A"))
     if alpha.min() > 127 or not alpha.any():
         return False
     visible = np.pad(alpha > alpha.max() // 2, 1, "edge")
     inside = visible[:-2, 1:-1] & visible[2:, 1:-1] & visible[1:-1, :-2] & visible[1:-1, 2:]
     outline = np.asarray(image.convert("L"))[visible[1:-1, 1:-1] & ~inside]
-    return bool(outline.size and np.median(outline) > LIGHT)
+    return bool(outline.size and np.median(outline) > LIGHT_LEVEL)
 
 
 @lru_cache(8)
 def to_srgb(profile: bytes, cmyk: bool) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is damaged or does not fit the pixels, which viewers ignore too."""
+    """Return the transform from an ICC profile to sRGB, or None if it is damaged or does not fit the pixels.
+
+    Image viewers ignore such profiles too.
+    """
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         mode = "CMYK" if cmyk else "L" if source.profile.xcolor_space == "GRAY" else "RGB"
@@ -114,14 +120,14 @@ def to_srgb(profile: bytes, cmyk: bool) -> ImageCms.ImageCmsTransform | None:
 
 
 def is_blank(pixels: np.ndarray) -> bool:
-    """Whether RGB pixels are one flat colour, but for a sensor's noise and, in the dark, its hot pixels."""
+    """Return whether RGB pixels are one flat colour, apart from sensor noise and, in a dark image, hot pixels."""
     image = Image.fromarray(pixels)
-    contrast, dark = _contrast(image), np.count_nonzero(pixels > DARK) <= pixels.size // 2000
-    # Noise is all over the frame, unlike a faint speck.
-    noisy = contrast <= NOISE and max(image.histogram()[:256]) < 0.9 * image.width * image.height
+    contrast, dark = _contrast(image), np.count_nonzero(pixels > DARK_LEVEL) <= pixels.size // 2000
+    # Noise covers the whole image, whereas a faint speck leaves most pixels at one value.
+    noisy = contrast <= NOISE_CONTRAST and max(image.histogram()[:256]) < 0.9 * image.width * image.height
     if min(image.size) >= 16 and (dark or noisy):
         contrast = _contrast(image.resize((image.width // 8, image.height // 8), Image.Resampling.BOX))
-    return contrast <= FLAT
+    return contrast <= BLANK_CONTRAST
 
 
 def _contrast(image: Image.Image) -> int:
@@ -130,17 +136,21 @@ def _contrast(image: Image.Image) -> int:
 
 
 def is_noise(image: Image.Image) -> bool:
-    """Whether no pixel has to do with its neighbours, as in a dark frame whose levels were stretched.
+    """Return whether neighbouring pixels are uncorrelated, as in a dark frame whose levels were stretched.
 
-    The mean of n such pixels has 1/n of their variance, and no pixel stands far out.
+    In such noise, the mean of n pixels has 1/n of their variance, and no pixel is an extreme outlier.
     """
     if min(image.size) < 64:  # Too few pixels to tell a faint picture from none.
         return False
     grey = image.convert("L").convert("F")
     variance, (low, high) = np.asarray(grey).var(), np.array(grey.getextrema())
 
-    def excess(side: int) -> float:
+    def scaled_variance(side: int) -> float:
         whole_blocks = 0, 0, grey.width // side * side, grey.height // side * side
         return np.asarray(grey.reduce(side, whole_blocks)).var() * side**2
 
-    return (high - low) ** 2 < 14**2 * variance and excess(2) < 1.25 * variance and excess(16) < 3 * variance
+    return (
+        (high - low) ** 2 < 14**2 * variance
+        and scaled_variance(2) < 1.25 * variance
+        and scaled_variance(16) < 3 * variance
+    )

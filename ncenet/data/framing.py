@@ -1,24 +1,27 @@
-"""Choosing what a backbone sees of a frame, so that a subject outside its centre crop still counts.
+"""Choosing which part of an image the backbone sees, so that a subject outside the centre crop is not lost.
 
-The centre crop is the better view of an ordinary photo, as it shows a larger subject and less background. So the whole
-frame is squeezed into the crop only if there is a sign that the subject lies outside it.
+The centre crop suits an ordinary photo, as it shows a larger subject and less background. So the whole frame is
+squeezed into the crop only if the subject seems to lie outside it. "Detail" here means the image gradient's magnitude.
 """
 
 import numpy as np
 from PIL import Image
 
 GRID = 32  # Detail is measured with this many cells on the short side.
-# For frames up to 3:2 and up to 16:9, with some slack: how many times the crop's detail the margins may have.
+# Maps an aspect ratio (just over 3:2 and 16:9) to the most detail that the margins may have, relative to the crop's.
 MARGIN_DETAIL = {1.55: 2.0, 1.8: 1.25}
-ALL_ROUND_DETAIL = 5  # The same for margins that are alike on opposite sides.
-LOPSIDED = 2  # Opposite margins are not alike if one has this many times the detail of the other.
-STANDS_OUT = 4  # A square with this many times the detail of the rest of a long frame is its subject.
-STRETCH = 1.5  # A frame up to this long is stretched to fill the square.
-FAINT = 0.05  # A difference of less than this share of the image's range shows nothing.
+EVEN_MARGIN_DETAIL = 5  # This limit applies instead when opposite margins have similar detail.
+UNEVEN_RATIO = 2  # Opposite margins are uneven if one has this many times the detail of the other.
+SUBJECT_RATIO = 4  # A square with this many times the detail of the rest of a long frame is its subject.
+MAX_STRETCH = 1.5  # A frame up to this aspect ratio is stretched to fill the square.
+FAINT = 0.05  # Differences below this fraction of the image's value range are ignored.
 
 
 def framed(pixels: np.ndarray, size: int, short_side: int) -> np.ndarray:
-    """uint8 [height, width, 3] whose centre crop of `size`, once resized to `short_side`, holds the subject."""
+    """Return a uint8 [height, width, 3] image whose centre crop contains the subject.
+
+    That crop is the `size` x `size` one that is taken after the short side has been resized to `short_side`.
+    """
     if pixels.shape[0] > pixels.shape[1]:
         return framed(pixels.swapaxes(0, 1), size, short_side).swapaxes(0, 1)
     if pixels.shape[0] < pixels.shape[1]:
@@ -44,19 +47,19 @@ def _crop_suffices(pixels: np.ndarray, crop: float) -> bool:
     # A patterned background is busy all round, while a subject makes one side busier than the opposite one.
     sides = (detail[:, :left], detail[:, left + side :]), (detail[:top], detail[top + side :])
     levels = (sorted((one.mean(), other.mean())) for one, other in sides if one.size)
-    lopsided = any(high > LOPSIDED * low for low, high in levels)
-    return margins.mean() <= (limit if lopsided else ALL_ROUND_DETAIL) * detail[in_crop].mean()
+    uneven = any(high > UNEVEN_RATIO * low for low, high in levels)
+    return margins.mean() <= (limit if uneven else EVEN_MARGIN_DETAIL) * detail[in_crop].mean()
 
 
 def _detail(pixels: np.ndarray, rows: int) -> np.ndarray:
-    """The gradient's size on a grid of square cells, within which noise averages out."""
+    """Return the gradient's magnitude on a grid of square cells. Averaging within each cell suppresses noise."""
     size = round(rows * pixels.shape[1] / pixels.shape[0]), rows
     cells = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX), np.float32)
     return np.abs(np.gradient(cells, axis=(0, 1))).sum(0).mean(-1)
 
 
 def _around_subject(pixels: np.ndarray) -> np.ndarray:
-    """The one square of a long frame that stands out from a grainy or soft background, or else the whole frame."""
+    """Crop a wide frame to the square with far more detail than the rest. If there is none, return the frame."""
     (height, width, _), rows = pixels.shape, GRID // 2
     detail = _detail(pixels, rows)
     if not np.quantile(detail, 0.1):  # On a plain background, even the faint parts belong to the subject.
@@ -64,20 +67,21 @@ def _around_subject(pixels: np.ndarray) -> np.ndarray:
     columns = detail.mean(0)
     squares = np.convolve(columns, np.ones(rows) / rows, "valid")
     first = int(squares.argmax())
-    rest = np.delete(columns, slice(max(0, first - 2), first + rows + 2))  # The subject's outline reaches two cells on.
-    if squares[first] < STANDS_OUT * max(rest.mean(), rest.max() / 2):
+    # The subject's outline reaches two cells beyond the square.
+    rest = np.delete(columns, slice(max(0, first - 2), first + rows + 2))
+    if squares[first] < SUBJECT_RATIO * max(rest.mean(), rest.max() / 2):
         return pixels
     start = min(round(first * height / rows), width - height)
     return pixels[:, start : start + height]
 
 
 def _squeezed(pixels: np.ndarray, size: int, short_side: int) -> np.ndarray:
-    """All of a wide frame, in the centre crop of a square that has the colour of the frame's border.
+    """Fit a whole wide frame into the centre crop of a square, which is padded with the frame's border colour.
 
-    Stretching distorts the subject and padding shrinks it, so a long frame gets some of each.
+    Stretching distorts the subject and padding shrinks it, so a very wide frame gets some of each.
     """
     aspect = pixels.shape[1] / pixels.shape[0]
-    rows = max(1, round(size * min(1, max(STRETCH, aspect**0.5) / aspect)))
+    rows = max(1, round(size * min(1, max(MAX_STRETCH, aspect**0.5) / aspect)))
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     square = Image.new("RGB", (short_side, short_side), tuple(np.median(border, axis=0).astype(int).tolist()))
     frame = Image.fromarray(pixels).resize((size, rows), Image.Resampling.BICUBIC)

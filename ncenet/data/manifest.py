@@ -26,11 +26,11 @@ def is_prepared(folder: Path) -> bool:
 
 
 class Shard(BaseModel):
-    path: Annotated[str, Field(pattern=r"^[\w-]+/\d+\.tar$")]  # Never outside the folder.
+    path: Annotated[str, Field(pattern=r"^[\w-]+/\d+\.tar$")]  # The pattern keeps the path inside the folder.
     count: int
     bytes: int
     sha256: str
-    offsets: list[int]  # Of each image's content within the tar.
+    offsets: list[int]  # The byte offset of each image's content within the tar.
     sizes: list[int]
     digests: list[str]
 
@@ -55,13 +55,17 @@ class Manifest(BaseModel):
     checksum: str = ""
 
     def benchmark(self, folder: Path) -> str:
-        """What one protocol on one source has in common under any seed and class order, if `folder` names a source."""
+        """Return a hash of the source and protocol, which is the same for every seed and class order.
+
+        If `folder` does not record its source, return the manifest's checksum.
+        """
         if not (folder / SOURCE).is_file():
             return self.checksum
         protocol = self.protocol.model_copy(update={"class_order": None})
         return _checksum({"protocol": protocol.model_dump(), "source": (folder / SOURCE).read_text().strip()})
 
     def sealed(self) -> Self:
+        """Return a copy with the checksum filled in."""
         return self.model_copy(update={"checksum": _checksum(self.model_dump(mode="json"))})
 
     @classmethod
@@ -81,6 +85,6 @@ class Manifest(BaseModel):
 
 
 def _checksum(fields: dict[str, object]) -> str:
-    """Covers every image, through the shards' own checksums, and the whole split."""
+    """Hash all fields but the checksum. A manifest's fields cover the split and, through shard hashes, every image."""
     content = {key: value for key, value in fields.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

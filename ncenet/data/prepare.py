@@ -1,4 +1,4 @@
-"""From a source to a data folder."""
+"""Turning a source into a prepared data folder: check the images, split them into sessions, and write shards."""
 
 import hashlib
 import json
@@ -33,12 +33,12 @@ from ncenet.outputs import printable
 from ncenet.progress import bar, note
 
 SKIPPED = "skipped.json"
-CHECKING = images.Decoding(short_side=32)  # Shards hold the files themselves, so a quick look will do.
+CHECK_DECODING = images.Decoding(short_side=32)  # Shards store the original bytes, so a small decode is enough.
 
 
 @dataclass(frozen=True, slots=True)
 class _Image:
-    """A checked image, whose bytes wait in the spool."""
+    """A checked image. Its bytes are at `offset` in the spool, a temporary file."""
 
     origin: str
     label: tuple[int, str]
@@ -50,7 +50,7 @@ class _Image:
 
 
 def prepare(samples: Iterable[Sample], folder: Path, protocol: Protocol, seed: int) -> Manifest:
-    """Write the shards, and the manifest last. Repeating this restores damaged shards; other data is never replaced."""
+    """Write the shards and then the manifest. A repeat restores damaged shards, but never replaces other data."""
     staging = folder / STAGING
     if any(path.is_symlink() for path in (staging, *staging.glob("*"))):
         raise NcenetError(f"{staging} is or holds a symbolic link, which ncenet did not make. Remove it.")
@@ -88,21 +88,21 @@ def _move_into_place(staging: Path, folder: Path) -> None:
 
 
 def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: int) -> Manifest:
-    # A source is a stream and shards are shuffled, so the images rest in one file in between.
+    # A source is read once in order, but shards are shuffled, so the images are first spooled to a temporary file.
     with tempfile.TemporaryFile(dir=staging) as spool:
-        found = _gather(samples, spool, staging)
+        found = _check_and_spool(samples, spool, staging)
         contents = ascii(sorted((image.digest, image.label, image.test) for image in found))
         publish(staging / SOURCE, hashlib.sha256(contents.encode()).hexdigest().encode())
         order = sorted({image.label for image in found if not image.test})
         if protocol.class_order is not None:
             order = [order[at] for at in np.random.default_rng([protocol.class_order, 4]).permutation(len(order))]
         numbers = {label: number for number, label in enumerate(order)}
-        if strays := sorted({image.label[1] for image in found if image.label not in numbers}):
-            raise NcenetError(f"The test class '{strays[0]}' has no training image. Check its name in both parts.")
+        if test_only := sorted({image.label[1] for image in found if image.label not in numbers}):
+            raise NcenetError(f"The test class '{test_only[0]}' has no training image. Check its name in both parts.")
         labels = np.array([numbers[image.label] for image in found], dtype=int)
         test = np.array([image.test for image in found], dtype=bool)
         classes = [name for _, name in order]
-        chosen = split_images(protocol, seed, classes, labels, test, _copies(found))
+        chosen = split_images(protocol, seed, classes, labels, test, _find_copies(found))
         seen = [0, *(protocol.classes_seen(session) for session in range(protocol.sessions + 1))]
         if not test.any():
             note(f"The source has no test set of its own, so {protocol.test:.0%} of each class is held out.")
@@ -126,11 +126,11 @@ def _write(samples: Iterable[Sample], staging: Path, protocol: Protocol, seed: i
     return Manifest(protocol=protocol, seed=seed, classes=names, sessions=sessions, splits=splits).sealed()
 
 
-def _gather(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[_Image]:
+def _check_and_spool(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[_Image]:
     found: list[_Image] = []
     skipped: dict[str, str] = {}
     example = ""  # The first image that needs backbone.pixels=displayed.
-    for sample, (content, extension, _, needs_display) in screen(samples, skipped, CHECKING):
+    for sample, (content, extension, _, needs_display) in screen(samples, skipped, CHECK_DECODING):
         if needs_display and not example:
             example = sample.origin
         place = spool.tell(), len(content)
@@ -145,8 +145,8 @@ def _gather(samples: Iterable[Sample], spool: IO[bytes], staging: Path) -> list[
     return found
 
 
-def _copies(found: list[_Image]) -> np.ndarray:
-    """Marks training images whose bytes are those of a test image, or of an earlier training image."""
+def _find_copies(found: list[_Image]) -> np.ndarray:
+    """Return a mask of the training images that are byte-identical to a test image or an earlier training image."""
     known = {image.digest for image in found if image.test}
     copies = np.zeros(len(found), dtype=bool)
     for index, image in enumerate(found):

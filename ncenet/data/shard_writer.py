@@ -1,4 +1,4 @@
-"""Writing plain WebDataset tars, with the offset of each image."""
+"""Writing plain WebDataset tars, and recording each image's offset for random access."""
 
 import hashlib
 import os

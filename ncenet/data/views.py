@@ -1,6 +1,6 @@
-"""Which images a step sees, and how each is cropped and flipped.
+"""Choosing the images of each step, and the crop and flip of each view.
 
-Everything here is a function of its arguments alone: never of the rank, the batch or what was drawn before.
+Every function here depends on its arguments alone, and never on the rank, the batch or earlier random draws.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-CENTRE = -1
+CENTRE = -1  # The view number of the centre crop.
 
 
 def epoch_order(count: int, seed: int, session: int, epoch: int) -> np.ndarray:
@@ -17,11 +17,11 @@ def epoch_order(count: int, seed: int, session: int, epoch: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Views:
-    """One view of each of some images."""
+    """The augmentation parameters of n views, each of one image."""
 
-    indices: np.ndarray  # Into an ImageSet.
-    numbers: np.ndarray  # Which of an image's views: with its digest, the key in the token cache.
-    places: np.ndarray  # [n, 4] in [0, 1): how far down and across the crop lies, and a zoom's area and shape.
+    indices: np.ndarray  # [n]: the image's index in an ImageSet.
+    numbers: np.ndarray  # [n]: which of the image's views this is. With its digest, this keys the token cache.
+    places: np.ndarray  # [n, 4] in [0, 1): the crop's vertical and horizontal position, and a zoom's area and shape.
     flips: np.ndarray
 
     def __len__(self) -> int:
@@ -37,16 +37,19 @@ def centre_views(indices: np.ndarray) -> Views:
 
 
 def fixed_views(digests: np.ndarray, indices: np.ndarray, numbers: np.ndarray) -> Views:
-    """The views that are cached. They depend on an image's content alone, so every seed and protocol shares them.
+    """Return the views that are cached. They depend on image content alone, so all seeds and protocols share them.
 
-    An image's views are flipped by turns, so that even two of them cover both sides.
+    Flipping alternates with the view number, so that even two cached views cover both orientations.
     """
     image = identities(digests, indices)
     return Views(indices, numbers, _places(_hash(image, numbers)), (_below(image, 2) + numbers) % 2 == 1)
 
 
 def training_views(digests: np.ndarray, indices: np.ndarray, cached: int, seed: int, session: int, epoch: int) -> Views:
-    """Two views of each image, all the first ones and then all the second: fresh, or two of its `cached` fixed ones."""
+    """Return two views of each image: all first views, then all second views.
+
+    If `cached` is 0 they are drawn afresh. Otherwise they are two of the image's `cached` fixed views.
+    """
     second = np.repeat([0, 1], len(indices))
     indices = np.tile(indices, 2)
     draw = _hash(identities(digests, indices), seed, session, epoch)
@@ -58,12 +61,13 @@ def training_views(digests: np.ndarray, indices: np.ndarray, cached: int, seed: 
 
 
 def identities(digests: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """A uint64 for each image, from its content."""
+    """Return a uint64 for each image: the first 8 bytes of its digest."""
     return digests[indices, :8].view("<u8")[:, 0]
 
 
 def _places(state: np.ndarray) -> np.ndarray:
-    return np.stack([_below(_hash(state, axis), 2**24) / 2**24 for axis in (0, 1, 3, 4)], axis=1)  # 2 is the flip.
+    # Hash word 2 is taken by the flip.
+    return np.stack([_below(_hash(state, axis), 2**24) / 2**24 for axis in (0, 1, 3, 4)], axis=1)
 
 
 def _hash(state: np.ndarray, *words: int | np.ndarray) -> np.ndarray:

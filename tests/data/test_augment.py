@@ -13,7 +13,7 @@ AUGMENTER = Augmenter(56, 0.875, (0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
 
 
 def augmented(images, views):
-    """On the scale of 0 to 255."""
+    """Return the augmented views with the normalisation undone, on the scale of 0 to 255."""
     batch = AUGMENTER([decode(encoded(image), AUGMENTER.decoding) for image in images], views, torch.device("cpu"))
     return (batch.permute(0, 2, 3, 1).numpy() * AUGMENTER.std + AUGMENTER.mean) * 255
 
@@ -32,7 +32,7 @@ def test_a_mixed_batch_matches_pillow():
         assert np.abs(actual - np.asarray(image)[top : top + 56, left : left + 56]).max() < 2.1
 
 
-def plain(kind, image, views):
+def unnormalised(kind, image, views):
     batch = Augmenter(32, 1, (0, 0, 0), (1, 1, 1), kind)([np.asarray(image)] * len(views), views, torch.device("cpu"))
     return batch.permute(0, 2, 3, 1).numpy() * 255
 
@@ -44,7 +44,7 @@ def test_shifts_are_of_up_to_four_pixels_with_reflection():
         set(),
     )
     for actual, (top, left), flip in zip(
-        plain("shift", pixels, views), (9 * views.places[:, :2]).astype(int), views.flips, strict=True
+        unnormalised("shift", pixels, views), (9 * views.places[:, :2]).astype(int), views.flips, strict=True
     ):
         padded = np.pad(pixels[:, ::-1] if flip else pixels, [(4, 4), (4, 4), (0, 0)], "reflect")
         assert np.allclose(actual, padded[top : top + 32, left : left + 32], atol=1e-3)
@@ -53,9 +53,9 @@ def test_shifts_are_of_up_to_four_pixels_with_reflection():
 
 
 def test_zooms_show_half_to_all_of_the_image():
-    """Red and green are the column and the row, so their slopes give the box."""
+    """Red encodes the column and green the row, so their slopes give the size of the crop."""
     ramp = np.dstack([*np.meshgrid(8 * np.arange(32), 8 * np.arange(32)), np.zeros((32, 32))]).astype(np.uint8)
-    crops = plain("zoom", ramp, training_views(DIGESTS, np.arange(400), 0, 0, 0, 0))
+    crops = unnormalised("zoom", ramp, training_views(DIGESTS, np.arange(400), 0, 0, 0, 0))
     width, height = np.abs(crops[:, 0, 30, 0] - crops[:, 0, 1, 0]) / 232, (crops[:, 30, 0, 1] - crops[:, 1, 0, 1]) / 232
     assert np.quantile(width * height, [0, 0.5, 1]) == pytest.approx([0.5, 0.75, 1], abs=0.02)
     assert np.quantile(width / height, [0, 1]) == pytest.approx([3 / 4, 4 / 3], abs=0.02)
@@ -65,7 +65,7 @@ def test_zooms_show_half_to_all_of_the_image():
 @pytest.mark.parametrize("kind", ["shift", "zoom"])
 def test_frosts_test_view_is_the_image(kind):
     image = picture(0, 0, (32, 32))
-    assert np.allclose(plain(kind, image, centre_views(np.arange(1)))[0], np.asarray(image), atol=1e-3)
+    assert np.allclose(unnormalised(kind, image, centre_views(np.arange(1)))[0], np.asarray(image), atol=1e-3)
 
 
 def test_the_test_view_is_the_centre_crop():
@@ -96,7 +96,7 @@ def test_fresh_views_change_and_cached_views_do_not():
 
 
 def test_cached_views_are_pinned():
-    """Existing caches hold these views. Raise augment.VERSION to change them."""
+    """Existing caches hold these views. Increase augment.VERSION to change them."""
     views = fixed_views(np.arange(16, dtype=np.uint8)[None], np.array([0, 0]), np.array([0, 1]))
     assert (views.places[:, :2] * 100).astype(int).tolist() == [[16, 8], [33, 24]]
     assert views.flips.tolist() == [False, True]

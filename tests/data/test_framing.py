@@ -39,7 +39,8 @@ def test_a_subject_on_a_grainy_strip_fills_the_view(start):
     subject = picture(0, 0, (8, 8)).resize((64, 64))
     strip = Image.fromarray(np.random.default_rng(0).normal(120, 10, (64, 192, 3)).astype(np.uint8))
     strip.paste(subject, (start, 0))
-    near = (strip.crop((left, 0, left + 64, 64)) for left in (start - 4, start, start + 4))  # By a cell of the grid.
+    # The crop may be one grid cell off.
+    near = (strip.crop((left, 0, left + 64, 64)) for left in (start - 4, start, start + 4))
     assert any(np.array_equal(view(strip), view(square, whole=False)) for square in near)
 
 
@@ -64,10 +65,10 @@ def test_a_mark_at_the_edge_of_a_plain_square_is_seen(size):
 
 @pytest.mark.parametrize(("both_sides", "cropped"), [(False, False), (True, True)])
 def test_detail_on_one_side_is_a_subject_and_on_both_a_background(both_sides, cropped):
-    spread = np.full((64, 96, 1), 12)
-    spread[:, :20] = 50 if both_sides else 100
-    spread[:, 76:] = 50 if both_sides else 12
-    frame = Image.fromarray(np.random.default_rng(0).normal(128, spread, (64, 96, 3)).clip(0, 255).astype(np.uint8))
+    deviation = np.full((64, 96, 1), 12)
+    deviation[:, :20] = 50 if both_sides else 100
+    deviation[:, 76:] = 50 if both_sides else 12
+    frame = Image.fromarray(np.random.default_rng(0).normal(128, deviation, (64, 96, 3)).clip(0, 255).astype(np.uint8))
     assert np.array_equal(view(frame), view(frame, whole=False)) == cropped
 
 

@@ -1,4 +1,4 @@
-"""The picture that a person sees is the picture that is decoded."""
+"""Decoding gives the picture that an image viewer would show."""
 
 import io
 import struct
@@ -13,13 +13,13 @@ from ncenet.data.formats import BadImage
 from ncenet.data.images import Decoding, check, decode
 from tests.support import command, encoded, picture
 
-SEEN, STORED = Decoding(64), Decoding(64, whole=False, displayed=False)
+DISPLAYED, STORED = Decoding(64), Decoding(64, whole=False, displayed=False)
 PHOTO = ImageOps.autocontrast(picture(0, 0, (12, 8)).resize((96, 64), Image.Resampling.BICUBIC))
 COLOUR, GREY = np.asarray(PHOTO), np.asarray(ImageOps.autocontrast(PHOTO.convert("L")))
 
 
 def tiff(*pages, **options):
-    """A page is an array, or an array and its own options."""
+    """Return the bytes of a TIFF. Each page is an array, or a pair of an array and its own options."""
     with tifffile.TiffWriter(buffer := io.BytesIO()) as writer:
         for values, own in (page if isinstance(page, tuple) else (page, {}) for page in pages):
             writer.write(values, metadata=None, **options | own)
@@ -27,8 +27,8 @@ def tiff(*pages, **options):
 
 
 def seen(content):
-    check(content, SEEN)
-    return decode(content, SEEN)
+    check(content, DISPLAYED)
+    return decode(content, DISPLAYED)
 
 
 def assert_shows(content, expected, tolerance=1):
@@ -87,7 +87,7 @@ def test_line_art_on_transparency_stays_visible(ink, background):
 
 
 def swapped_profile(padding=0):
-    """sRGB with its red and blue primaries exchanged."""
+    """Return an sRGB profile with its red and blue primaries exchanged."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     profile = profile.replace(b"rXYZ", b"temp").replace(b"bXYZ", b"rXYZ").replace(b"temp", b"bXYZ")
     return struct.pack(">I", len(profile) + padding) + profile[4:] + bytes(padding)
@@ -107,7 +107,7 @@ def test_a_profile_that_is_damaged_or_does_not_fit_is_ignored():
 @pytest.mark.parametrize(("kind", "extension"), [("AVIF", "avif"), ("JPEG", "jpg"), ("HEIF", "heic"), ("GIF", "gif")])
 def test_formats(kind, extension):
     content = encoded(PHOTO, kind, quality=95)
-    assert check(content, SEEN).extension == extension
+    assert check(content, DISPLAYED).extension == extension
     assert np.abs(seen(content) - COLOUR.astype(float)).mean() < 8
 
 
@@ -127,8 +127,8 @@ def test_one_malformed_exif_tag_loses_neither_the_image_nor_its_orientation():
     whole = exif.tobytes()
     upright = seen(encoded(PHOTO, "JPEG", exif=whole))
     assert upright.shape == (96, 64, 3)
-    for entry in range(28, 64, 12):  # Those after the orientation's.
-        for at in (entry + 3, entry + 7, entry + 11):  # Its type, its count, and its value or offset.
+    for entry in range(28, 64, 12):  # These are the offsets of the entries after the orientation.
+        for at in (entry + 3, entry + 7, entry + 11):  # Damage the entry's type, count, and value or offset.
             for value in (0, 1, 2, 5, 7, 11, 255):
                 assert_shows(encoded(PHOTO, "JPEG", exif=whole[:at] + bytes([value]) + whole[at + 1 :]), upright, 0)
 
@@ -144,8 +144,8 @@ def test_thumbnails_and_pyramid_levels_are_not_pages():
         assert_shows(content, COLOUR, 0)
 
 
-def noise(level, spread, dtype=np.uint8):
-    return np.random.default_rng(0).normal(level, spread, (120, 160)).clip(0, np.iinfo(dtype).max).astype(dtype)
+def noise(level, deviation, dtype=np.uint8):
+    return np.random.default_rng(0).normal(level, deviation, (120, 160)).clip(0, np.iinfo(dtype).max).astype(dtype)
 
 
 JPEG = encoded(picture(0, 0, (200, 200)), "JPEG")
@@ -177,7 +177,7 @@ UNUSABLE = {
 }
 
 
-@pytest.mark.parametrize("decoding", [SEEN, STORED])
+@pytest.mark.parametrize("decoding", [DISPLAYED, STORED])
 @pytest.mark.parametrize("name", UNUSABLE)
 def test_what_is_not_one_whole_picture_is_unusable(name, decoding):
     content, reason = UNUSABLE[name]
@@ -197,11 +197,11 @@ def test_faint_sparse_and_padded_pictures_are_usable():
 @pytest.mark.filterwarnings("ignore")
 def test_too_many_pixels():
     with pytest.raises(BadImage, match="megapixels"):
-        check(encoded(Image.new("1", (9500, 9500))), SEEN)
+        check(encoded(Image.new("1", (9500, 9500))), DISPLAYED)
 
 
 def test_stored_pixels_are_pillows_own():
-    """Runs of 0.5.0 and the benchmarks depend on this."""
+    """Benchmark results and saved runs with backbone.pixels=stored depend on these exact pixels."""
     deep, art = 16 * COLOUR.astype(np.uint16), Image.new("RGBA", (64, 64), (255, 255, 255, 0))
     art.putpixel((3, 3), (255, 255, 255, 255))
     for content, expected in [

@@ -1,4 +1,4 @@
-"""Every file of a folder is used or listed, and its layout is understood or refused."""
+"""Every file in a folder is used or listed as skipped, and every layout is understood or refused."""
 
 import itertools
 import unicodedata
@@ -13,7 +13,7 @@ from ncenet.data.sources import read_source, read_unlabelled
 from tests.support import encoded, picture, protocol_file
 
 
-def lay_out(root, folders, count=1):
+def make_folders(root, folders, count=1):
     numbers = itertools.count()
     for folder in folders.split():
         (root / folder).mkdir(parents=True, exist_ok=True)
@@ -22,8 +22,8 @@ def lay_out(root, folders, count=1):
     return root
 
 
-def fates(samples):
-    """For each file's folder: its class, with a star in the test set, or None if it is listed as skipped."""
+def classes_by_folder(samples):
+    """Map each file's folder to its class, with a star added in the test set, or to None if the file is skipped."""
     return {
         one.origin.removesuffix("/0.png"): one.label[1] + "*" * one.test if isinstance(one.content, bytes) else None
         for one in samples
@@ -52,7 +52,9 @@ def fates(samples):
     ],
 )
 def test_a_layout_is_understood(tmp_path, folders, expected):
-    assert fates(read_source(lay_out(tmp_path, folders))) == dict(zip(folders.split(), expected, strict=True))
+    assert classes_by_folder(read_source(make_folders(tmp_path, folders))) == dict(
+        zip(folders.split(), expected, strict=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,14 +71,14 @@ def test_a_layout_is_understood(tmp_path, folders, expected):
 )
 def test_an_ambiguous_layout_is_refused_until_the_user_marks_it(tmp_path, folders, cause):
     with pytest.raises(NcenetError, match=cause):
-        list(read_source(lay_out(tmp_path, folders)))
+        list(read_source(make_folders(tmp_path, folders)))
     (tmp_path / ".ncenet-classes").touch()
-    assert fates(read_source(tmp_path)) == {folder: folder.partition("/")[0] for folder in folders.split()}
+    assert classes_by_folder(read_source(tmp_path)) == {folder: folder.partition("/")[0] for folder in folders.split()}
 
 
 @pytest.mark.parametrize("more", ["", "test/cat"])
 def test_a_class_that_is_only_in_val_is_refused(tmp_path, more):
-    source = lay_out(tmp_path / "source", f"train/cat train/ship val/cat val/fox {more}", 5)
+    source = make_folders(tmp_path / "source", f"train/cat train/ship val/cat val/fox {more}", 5)
     with pytest.raises(NcenetError, match=r"'fox' has no usable image \(val/fox"):
         ncenet.fit(source, tmp_path / "run")
     with pytest.raises(NcenetError, match="'fox' has no"):
@@ -84,12 +86,12 @@ def test_a_class_that_is_only_in_val_is_refused(tmp_path, more):
 
 
 def test_files_beside_a_repeated_level_are_listed(tmp_path):
-    found = fates(read_source(lay_out(tmp_path, "train/images/cat train/images/ship train")))
+    found = classes_by_folder(read_source(make_folders(tmp_path, "train/images/cat train/images/ship train")))
     assert found == {"train/images/cat": "cat", "train/images/ship": "ship", "train": None}
 
 
 def test_fit_lists_what_it_does_not_learn_from(tmp_path):
-    lay_out(tmp_path, "train/cat train/ship test/cat train", 5)
+    make_folders(tmp_path, "train/cat train/ship test/cat train", 5)
     with collect_labelled(tmp_path, Decoding(32)) as images:
         assert sorted([*images.origins, *images.skipped]) == sorted(
             path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.png")
@@ -99,8 +101,8 @@ def test_fit_lists_what_it_does_not_learn_from(tmp_path):
 
 @pytest.mark.parametrize("name", ["@eaDir", "#recycle", "@Recycle", "$RECYCLE.BIN", ".@__thumb", "Previews.lrdata"])
 def test_a_systems_own_folders_are_listed_and_not_read(tmp_path, name):
-    lay_out(tmp_path, f"cat ship cat/{name}/0.jpg {name}/cat")
-    assert fates(read_source(tmp_path)) == {"cat": "cat", "ship": "ship", f"cat/{name}": None, name: None}
+    make_folders(tmp_path, f"cat ship cat/{name}/0.jpg {name}/cat")
+    assert classes_by_folder(read_source(tmp_path)) == {"cat": "cat", "ship": "ship", f"cat/{name}": None, name: None}
     assert sum(isinstance(sample.content, bytes) for sample in read_unlabelled(tmp_path)) == 2
 
 
@@ -109,14 +111,14 @@ def test_masks_are_listed_and_numbered_or_converted_images_are_used(tmp_path):
     masks = ["a.mask.png", "a_mask.png", "c.depth.png", "b.flow.png"]
     for name in used + masks:
         (tmp_path / name).write_bytes(encoded(picture(0, 0)))
-    found = fates(read_unlabelled(tmp_path))
+    found = classes_by_folder(read_unlabelled(tmp_path))
     assert found == {f"{tmp_path}/{name}": "" if name in used else None for name in used + masks}
 
 
 def test_both_spellings_of_an_accent_are_one_class(tmp_path):
     composed, decomposed = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
-    lay_out(tmp_path, f"{composed} {decomposed}/{decomposed}")
-    assert set(fates(read_source(tmp_path)).values()) == {composed}
+    make_folders(tmp_path, f"{composed} {decomposed}/{decomposed}")
+    assert set(classes_by_folder(read_source(tmp_path)).values()) == {composed}
     rows = f"path,label\n{composed}/0.png,{composed}\n{decomposed}/{decomposed}/0.png,{decomposed}\n"
     (tmp_path / "labels.csv").write_text(rows)
-    assert list(fates(read_source(tmp_path / "labels.csv")).values()) == [composed] * 2
+    assert list(classes_by_folder(read_source(tmp_path / "labels.csv")).values()) == [composed] * 2

@@ -6,7 +6,7 @@ from ncenet.config import load_protocol
 from ncenet.data.splitting import even_shares, split_images
 
 
-def deal(protocol, classes, train, test, seed=0):
+def split_synthetic(protocol, classes, train, test, seed=0):
     labels = np.repeat(np.arange(classes), train + test)
     held = np.tile(np.arange(train + test) >= train, classes)
     names = [str(label) for label in range(classes)]
@@ -22,7 +22,7 @@ def deal(protocol, classes, train, test, seed=0):
     ],
 )
 def test_the_papers_protocols(protocol, classes, train, test, base, step, labelled, new, seen):
-    labels, held, splits = deal(protocol, classes, train, test)
+    labels, held, splits = split_synthetic(protocol, classes, train, test)
     assert (len(splits["session-0"]), len(splits["validation"])) == (labelled * 3 // 4, labelled // 4)
     assert set(labels[splits["session-0"]]) == set(labels[splits["validation"]]) == set(range(base))
     assert sorted(splits["test"]) == np.flatnonzero(held).tolist()
@@ -37,7 +37,7 @@ def test_the_papers_protocols(protocol, classes, train, test, base, step, labell
 
 @pytest.mark.parametrize(("protocol", "classes"), [("cifar100-happy", 100), ("tiny-imagenet-happy", 200)])
 def test_happys_protocols(protocol, classes):
-    labels, _, splits = deal(protocol, classes, 500, 50)
+    labels, _, splits = split_synthetic(protocol, classes, 500, 50)
     labelled = np.append(splits["session-0"], splits["validation"])
     assert np.bincount(labels[labelled]).tolist() == [400] * (classes // 2)
     for session, known in enumerate(range(classes // 2, classes, classes // 10), 1):
@@ -62,36 +62,36 @@ def test_happys_protocols(protocol, classes):
     ],
 )
 def test_frosts_protocols(protocol, steps):
-    labels, held, splits = deal(protocol, sum(steps), 50, 10)
+    labels, held, splits = split_synthetic(protocol, sum(steps), 50, 10)
     arrival = np.repeat(np.arange(len(steps)), steps)[labels]
     for session in range(len(steps)):
         assert sorted(splits[f"session-{session}"]) == np.flatnonzero((arrival == session) & ~held).tolist()
 
 
 def test_order_within_a_session_does_not_follow_the_labels():
-    labels, _, splits = deal("cifar100", 100, 500, 100)
+    labels, _, splits = split_synthetic("cifar100", 100, 500, 100)
     assert abs(np.corrcoef(labels[splits["session-1"]], np.arange(3500))[0, 1]) < 0.06
 
 
 def test_the_seed_decides_the_split():
-    first, again, other = (deal("digits", 10, 180, 0, seed)[2]["session-1"] for seed in (0, 0, 1))
+    first, again, other = (split_synthetic("digits", 10, 180, 0, seed)[2]["session-1"] for seed in (0, 0, 1))
     assert first.tolist() == again.tolist()
     assert set(first) != set(other)
 
 
 def test_lite_is_a_subset_with_the_same_sessions():
-    full, lite = (deal(name, 100, 500, 100)[2] for name in ("cifar100", "cifar100-lite"))
+    full, lite = (split_synthetic(name, 100, 500, 100)[2] for name in ("cifar100", "cifar100-lite"))
     assert (len(lite["session-0"]), len(lite["validation"])) == (80 * 150, 80 * 25)
     for name in ("session-0", "validation"):
         assert set(lite.pop(name)) < set(full.pop(name))
     assert all(np.array_equal(lite[name], full[name]) for name in full)
 
 
-def test_too_small():
+def test_a_source_too_small_for_the_protocol_is_refused():
     with pytest.raises(NcenetError, match="it has 9 classes of 10"):
-        deal("cifar10", 9, 5000, 10)
+        split_synthetic("cifar10", 9, 5000, 10)
     with pytest.raises(NcenetError, match="session 1 needs 2000 images of its 7 seen classes, and 140 are left"):
-        deal("cifar10", 10, 100, 10)
+        split_synthetic("cifar10", 10, 100, 10)
 
 
 def test_shares_are_as_even_as_the_classes_allow():

@@ -1,4 +1,4 @@
-"""Other people's tars, on disk and at a URL."""
+"""Tests for reading tars that other tools wrote, on disk and at a URL."""
 
 import gzip
 import io
@@ -123,7 +123,7 @@ def test_a_pipe_is_not_run(tmp_path, monkeypatch):
 
 
 def test_the_library_writes_a_released_shard_byte_for_byte(tmp_path):
-    """Or repeating `prepare` could not restore one."""
+    """Repeating `prepare` can restore a damaged shard only if it writes the same bytes."""
     data = ROOT / "tests/released/format-1/data"
     split = Manifest.load(data).splits["test"]
     images = ImageSet(data, split)
@@ -132,7 +132,7 @@ def test_the_library_writes_a_released_shard_byte_for_byte(tmp_path):
 
 
 class Server(SimpleHTTPRequestHandler):
-    """With ?cut, it hangs up halfway. With ?cut&unsized, it also gives no length."""
+    """A file server that hangs up partway through for ?cut. For ?cut&unsized it also sends no Content-Length."""
 
     def send_header(self, keyword, value):
         if not (keyword == "Content-Length" and "unsized" in self.path):
