@@ -21,6 +21,7 @@ def png(axes: Axes) -> bytes:
 
 
 def confusion_chart(session: int, counts: np.ndarray, base_classes: int, columns: str) -> bytes:
+    """Return a PNG of the row-normalised confusion matrix. `columns` is the label of the x axis."""
     axes = chart(title=f"Session {session}", xlabel=columns, ylabel="True class")
     shares = axes.imshow(counts / counts.sum(1, keepdims=True), vmin=0, vmax=1, cmap="Blues")
     axes.figure.colorbar(shares, shrink=0.8, label="Share of the true class")

@@ -1,4 +1,4 @@
-"""The paper's metric: Hungarian matching, of k-means clusters at the true class count."""
+"""NCENet's metric: clustering accuracy after Hungarian matching, for k-means with the true number of classes."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -9,13 +9,13 @@ Scores = dict[str, float | None]
 
 
 def validation_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
-    """k-means accuracy from a start at the class means, so that no lucky seed can choose the epoch."""
+    """Return k-means accuracy in percent. It starts at the class means, so no lucky seed can pick the best epoch."""
     classes, labels = np.unique(labels, return_inverse=True)
     return 100 * float(np.mean(match(informed_clusters(features, labels), labels, len(classes)) == labels))
 
 
 def informed_clusters(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """k-means, started at the class means."""
+    """Return each image's cluster under k-means started at the true class means."""
     return kmeans_from(features, np.stack([features[labels == label].mean(0) for label in np.unique(labels)]))
 
 
@@ -23,14 +23,14 @@ def confusion(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
     return np.bincount(rows * size + columns, minlength=size * size).reshape(size, size)
 
 
-def naming(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each cluster's class, one to one, so that the most images are right."""
+def best_matching(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return each cluster's class under the one-to-one matching that gets the most images right."""
     return linear_sum_assignment(confusion(clusters, labels, classes), maximize=True)[1]
 
 
 def match(clusters: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each image's class under that naming."""
-    return naming(clusters, labels, classes)[clusters]
+    """Return each image's predicted class: the class that its cluster is matched to."""
+    return best_matching(clusters, labels, classes)[clusters]
 
 
 def percent(hits: np.ndarray) -> float | None:
@@ -38,7 +38,7 @@ def percent(hits: np.ndarray) -> float | None:
 
 
 def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: int) -> Scores:
-    """Accuracies in percent, or None for a group with no image.
+    """Return accuracies in percent, or None for a group with no image.
 
     `old` and `new` share the matching of `all`. The `_separate` figures match each group on its own, so one cluster can
     count for an old class and a new one.
@@ -52,6 +52,6 @@ def score(clusters: np.ndarray, labels: np.ndarray, classes: int, base_classes: 
 
 
 def mean_scores(draws: list[Scores]) -> Scores:
-    """Of several clusterings of the same images."""
+    """Average the scores of several clusterings of the same images."""
     values = {name: [value for draw in draws if (value := draw[name]) is not None] for name in draws[0]}
-    return {name: round(sum(own) / len(own), 4) if own else None for name, own in values.items()}
+    return {name: round(sum(found) / len(found), 4) if found else None for name, found in values.items()}

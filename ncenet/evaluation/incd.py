@@ -5,26 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from ncenet.evaluation.clustering import naming, percent
+from ncenet.evaluation.clustering import best_matching, percent
 
 
 def score(
     joint: np.ndarray, clusters: Sequence[np.ndarray], labels: np.ndarray, classes: Sequence[int]
 ) -> dict[str, Any]:
-    """Accuracies in percent, of the `joint` head's answers and of each incremental session's own head's `clusters`.
+    """Return FRoST's accuracies in percent: `all`, `old`, `new_j`, `new_n`, and the last two per session in `steps`.
 
-    `classes` is how many each session adds. Base classes need no matching. A later session's are matched on its own
-    head, among its own test images, and that matching names its outputs of the joint head too.
+    Base classes need no matching. A later session's classes are matched to the clusters of that session's head, on
+    their own test images. The same matching is then applied to that session's outputs of the joint head.
+
+    Args:
+        joint: [images], the joint head's predictions.
+        clusters: For each incremental session, its own head's predictions [images].
+        labels: [images], the true classes.
+        classes: The number of classes that each session adds, starting with the base session.
     """
-    names, alone, steps = np.arange(sum(classes)), np.zeros(len(labels), dtype=bool), []
-    for first, count, answers in zip(np.cumsum(classes[:-1]), classes[1:], clusters, strict=True):
-        own = (labels >= first) & (labels < first + count)
-        names[first : first + count] = first + naming(answers[own], labels[own] - first, count)
-        alone[own] = names[first + answers[own]] == labels[own]
-        steps.append(own)
-    hits, new = names[joint] == labels, labels >= classes[0]
+    class_of, head_hits, steps = np.arange(sum(classes)), np.zeros(len(labels), dtype=bool), []
+    for first, count, predicted in zip(np.cumsum(classes[:-1]), classes[1:], clusters, strict=True):
+        mask = (labels >= first) & (labels < first + count)
+        class_of[first : first + count] = first + best_matching(predicted[mask], labels[mask] - first, count)
+        head_hits[mask] = class_of[first + predicted[mask]] == labels[mask]
+        steps.append(mask)
+    hits, new = class_of[joint] == labels, labels >= classes[0]
 
-    def discovered(chosen: np.ndarray) -> dict[str, float | None]:
-        return {"new_j": percent(hits[chosen]), "new_n": percent(alone[chosen])}
+    def new_scores(chosen: np.ndarray) -> dict[str, float | None]:
+        return {"new_j": percent(hits[chosen]), "new_n": percent(head_hits[chosen])}
 
-    return {"all": percent(hits), "old": percent(hits[~new]), **discovered(new), "steps": list(map(discovered, steps))}
+    return {"all": percent(hits), "old": percent(hits[~new]), **new_scores(new), "steps": list(map(new_scores, steps))}

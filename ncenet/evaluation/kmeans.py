@@ -1,6 +1,6 @@
-"""scikit-learn's k-means, with all restarts seeded in one pass over the points.
+"""scikit-learn's k-means, with the k-means++ initialisation of all restarts computed together.
 
-Seeding is most of its time, as it reads every point once for each centre of each restart.
+Initialisation takes most of scikit-learn's time, as it reads every point once for each centre of each restart.
 """
 
 import warnings
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-SEEDED_TOGETHER = 16
+RESTARTS_PER_BATCH = 16
 
 
 def kmeans(features: np.ndarray, clusters: int, seed: int, restarts: int) -> np.ndarray:
-    """The assignment of lowest inertia among `restarts` runs from k-means++."""
-    waiting: list[np.ndarray] = []
+    """Return each point's cluster, from the run with the lowest inertia among `restarts` runs from k-means++."""
+    pending: list[np.ndarray] = []
 
     def start(points: np.ndarray, _: int, random_state: np.random.RandomState) -> np.ndarray:
-        if not waiting:
-            waiting.extend(_seeds(points, clusters, min(restarts, SEEDED_TOGETHER), random_state))
-        return points[waiting.pop(0)]
+        if not pending:
+            pending.extend(_initial_centres(points, clusters, min(restarts, RESTARTS_PER_BATCH), random_state))
+        return points[pending.pop(0)]
 
     return _fit(features, clusters, init=start, n_init=restarts, random_state=seed)
 
@@ -28,24 +28,24 @@ def kmeans_from(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def _fit(features: np.ndarray, clusters: int, **options: Any) -> np.ndarray:
-    from sklearn.cluster import KMeans  # It takes half a second, and most commands never come here.
+    from sklearn.cluster import KMeans  # This import takes half a second, and most commands do not need it.
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Collapsed features just score low.
         return KMeans(clusters, **options).fit_predict(features)
 
 
-def _seeds(points: np.ndarray, clusters: int, restarts: int, random: np.random.RandomState) -> np.ndarray:
-    """[restarts, clusters] rows, by greedy k-means++: of a few points drawn by squared distance, the best is kept.
+def _initial_centres(points: np.ndarray, clusters: int, restarts: int, random: np.random.RandomState) -> np.ndarray:
+    """Return the row indices [restarts, clusters] of the initial centres, chosen by greedy k-means++.
 
-    The draws and the rounding follow scikit-learn's, so that a seed gives the clusters that it gives there.
+    The random draws and the rounding follow scikit-learn's, so that a seed gives the same clusters as it does there.
     """
     count, trials, each = len(points), 2 + int(np.log(clusters)), np.arange(restarts)
-    ones, wide = np.ones(count, points.dtype), points.astype(np.float64)
-    squares = np.einsum("ij,ij->i", wide, wide)
+    ones, points64 = np.ones(count, points.dtype), points.astype(np.float64)
+    squares = np.einsum("ij,ij->i", points64, points64)
 
     def distances(rows: np.ndarray) -> np.ndarray:
-        squared = (-2 * wide[rows.ravel()]) @ wide.T
+        squared = (-2 * points64[rows.ravel()]) @ points64.T
         squared += squares[rows.ravel(), None]
         squared += squares
         return squared.astype(points.dtype).clip(0).reshape(*rows.shape, count)
@@ -56,10 +56,10 @@ def _seeds(points: np.ndarray, clusters: int, restarts: int, random: np.random.R
         draws[:, restart] = random.uniform(size=(clusters - 1, trials))
     closest = distances(chosen[:, 0])
     inertia = np.array([row @ ones for row in closest])
-    for centre, shares in enumerate(draws, 1):
-        offered = np.array(list(map(np.searchsorted, closest.cumsum(1), shares * inertia[:, None]))).clip(0, count - 1)
-        outcomes = np.minimum(distances(offered), closest[:, None])  # [restarts, trials, points]
+    for centre, uniforms in enumerate(draws, 1):
+        tried = np.array(list(map(np.searchsorted, closest.cumsum(1), uniforms * inertia[:, None]))).clip(0, count - 1)
+        outcomes = np.minimum(distances(tried), closest[:, None])  # [restarts, trials, points]
         inertias = outcomes @ ones
         best = inertias.argmin(1)
-        chosen[:, centre], closest, inertia = offered[each, best], outcomes[each, best], inertias[each, best]
+        chosen[:, centre], closest, inertia = tried[each, best], outcomes[each, best], inertias[each, best]
     return chosen

@@ -1,4 +1,4 @@
-"""The report's charts, as base64 PNG, and its map."""
+"""The HTML report's charts, as base64 PNG, and the layout of its category map."""
 
 import base64
 import math
@@ -26,7 +26,7 @@ def growth(sessions: Sequence[SessionEntry]) -> str:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(loc="upper left", ncols=2, frameon=False)
-    return _text(png(axes))
+    return _base64(png(axes))
 
 
 def accuracy(entries: Sequence[Mapping[str, Any]]) -> str:
@@ -44,15 +44,18 @@ def accuracy(entries: Sequence[Mapping[str, Any]]) -> str:
             )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(ncols=2, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return _text(png(axes))
+    return _base64(png(axes))
 
 
 def confusion(session: int, counts: np.ndarray, base_classes: int) -> str:
-    return _text(confusion_chart(session, counts, base_classes, "Matched category"))
+    return _base64(confusion_chart(session, counts, base_classes, "Matched category"))
 
 
 def lay_out(points: np.ndarray) -> tuple[int, list[tuple[int, int]]]:
-    """The columns of a grid, and a cell of it for each point: near where t-SNE puts it, and shared with no other."""
+    """Give each point its own grid cell, near its t-SNE position.
+
+    Return the number of columns, and each point's (row, column), counted from 1.
+    """
     perplexity = min(30, max(1, (len(points) - 1) / 3))
     places = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=500).fit_transform(points)
     rows = math.ceil(math.sqrt(len(points)))
@@ -63,5 +66,5 @@ def lay_out(points: np.ndarray) -> tuple[int, list[tuple[int, int]]]:
     return columns, [(cells[cell][0] + 1, cells[cell][1] + 1) for cell in chosen]
 
 
-def _text(image: bytes) -> str:
+def _base64(image: bytes) -> str:
     return base64.b64encode(image).decode()

@@ -23,7 +23,7 @@ def test_scores_against_every_possible_matching():
         assert scores["new_separate"] == pytest.approx(best_accuracy(clusters[~old], labels[~old]), abs=1e-3)
 
 
-def test_separate_matchings_flatter_a_new_class_that_merged_with_an_old_one():
+def test_separate_matchings_overrate_a_new_class_that_merged_with_an_old_one():
     scores = score(np.array([1, 1, 1, 1]), np.array([0, 0, 0, 1]), 2, 1)
     assert scores == {"all": 75, "old": 100, "new": 0, "old_separate": 100, "new_separate": 100}
 

@@ -7,7 +7,7 @@ from ncenet.evaluation.incd import score
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_against_trying_every_naming(seed):
+def test_scores_against_every_possible_matching(seed):
     random, firsts = np.random.default_rng(seed), {4: 3, 7: 2}
     labels = np.arange(400) % 9
 
@@ -21,10 +21,12 @@ def test_against_trying_every_naming(seed):
     assert actual["old"] == pytest.approx(100 * np.mean(right), abs=1e-3)
     for (first, count), answers, step in zip(firsts.items(), clusters, actual["steps"], strict=True):
         own = [i for i in range(400) if first <= labels[i] < first + count]
-        namings = itertools.permutations(range(first, first + count))
-        alone, names = max((np.mean([names[answers[i]] == labels[i] for i in own]), names) for names in namings)
-        hits = [first <= joint[i] < first + count and names[joint[i] - first] == labels[i] for i in own]
-        assert step == pytest.approx({"new_j": 100 * np.mean(hits), "new_n": 100 * alone}, abs=1e-3)
+        matchings = itertools.permutations(range(first, first + count))
+        head_accuracy, class_of = max(
+            (np.mean([class_of[answers[i]] == labels[i] for i in own]), class_of) for class_of in matchings
+        )
+        hits = [first <= joint[i] < first + count and class_of[joint[i] - first] == labels[i] for i in own]
+        assert step == pytest.approx({"new_j": 100 * np.mean(hits), "new_n": 100 * head_accuracy}, abs=1e-3)
         right += hits
     assert actual["all"] == pytest.approx(100 * np.mean(right), abs=1e-3)
 
