@@ -1,8 +1,8 @@
-"""When one rank fails, dies or is cut off, every other one stops and says why.
+"""Heartbeats between ranks, so that when one fails, dies or loses the network, all others stop and say why.
 
-Collectives cannot do this: a rank that waits in one learns nothing until it times out, and then not the cause. So each
-rank's thread counts heartbeats into the launcher's key-value store and checks those of the next rank. The first cause
-that anyone writes there is the job's.
+Collectives cannot do this: a rank that waits in one learns nothing until it times out, and even then not the cause. So
+a thread on each rank increments a counter in the launcher's key-value store, and watches the next rank's counter. The
+first cause of failure that any rank writes to the store is the one that all ranks report.
 """
 
 import itertools
@@ -20,17 +20,20 @@ import torch.distributed as dist
 from ncenet.errors import NcenetError, brief
 from ncenet.runtime import launcher, sigterm
 
-# Silence is counted in ticks, not by the clock, so that a job that was suspended as a whole wakes in good health.
+# Seconds between heartbeats. Silence is counted in ticks, not by the clock, so a suspended job does not time out.
 TICK = 0.25
-ROLL_CALL = 2.0  # Seconds to answer in, once some rank has seen a collective fail.
-GRACE = 2.0  # Seconds for the main thread to raise the cause itself, before the process is ended around it.
-START_UP = 6  # A rank's first heartbeat may take this many timeouts: imports are slow on a busy file system.
+ALARM_TIMEOUT = 2.0  # This timeout, in seconds, applies once a rank has seen what may be a failed collective.
+GRACE = 2.0  # The main thread gets this many seconds to raise the error itself before the process is ended.
+START_UP_TIMEOUTS = 6  # A first heartbeat may take this many timeouts: imports are slow on a busy file system.
 RESUME = "Repeat the command to resume."
-_watches = itertools.count()
+_instance_numbers = itertools.count()
 
 
 def timeout() -> float:
-    """Seconds of silence after which a rank counts as dead. The default beats a launcher's SIGKILL, at 30."""
+    """Return the seconds of silence after which a rank counts as dead.
+
+    The default is below the 30 seconds after which a launcher sends SIGKILL.
+    """
     text = os.environ.get("NCENET_TIMEOUT") or "20"
     with suppress(ValueError):
         if 1 <= float(text) <= 86400:
@@ -39,23 +42,25 @@ def timeout() -> float:
 
 
 class Heartbeat:
+    """A context manager that sends this rank's heartbeats and watches those of the next rank."""
+
     def __init__(self) -> None:
         self._timeout = timeout()
         try:
-            meeting = dist.rendezvous("env://", timeout=timedelta(seconds=START_UP * self._timeout))
-            store, self._rank, self._ranks = next(meeting)
+            rendezvous = dist.rendezvous("env://", timeout=timedelta(seconds=START_UP_TIMEOUTS * self._timeout))
+            store, self._rank, self._ranks = next(rendezvous)
         except (RuntimeError, ValueError) as error:
             raise NcenetError(
                 f"The launcher's {launcher.processes()} processes did not join into one group: {brief(error)}"
             ) from error
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = dist.PrefixStore(f"ncenet/{attempt}/{next(_watches)}", store)
+        self._store = dist.PrefixStore(f"ncenet/{attempt}/{next(_instance_numbers)}", store)
         self._store.set(f"host/{self._rank}", socket.gethostname())
-        self._offer = self._cause = ""  # What this rank would blame, and what the job does.
-        self._alarmed, self._ticks_cut_off = False, 0
-        self._settled, self._closed = threading.Event(), threading.Event()
-        # Only the first touches the store, where a call can block for ever if the network is down.
-        self._threads = [threading.Thread(target=task, daemon=True) for task in (self._listen, self._guard)]
+        self._proposed_cause = self._cause = ""  # This rank proposes a cause, and all ranks agree on one.
+        self._alarmed, self._ticks_without_store = False, 0
+        self._cause_known, self._closed = threading.Event(), threading.Event()
+        # A call to the store can block for ever if the network is down, so the watchdog thread never makes one.
+        self._threads = [threading.Thread(target=task, daemon=True) for task in (self._send_and_check, self._watchdog)]
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -63,7 +68,7 @@ class Heartbeat:
         return self
 
     def check_device(self, device: str) -> None:
-        """Ranks on different kinds of device would choose different back ends, and wait for each other in vain."""
+        """Check that all ranks use one kind of device. Otherwise they would pick different back ends and hang."""
         first = self._store.compare_set("device", "", device).decode()
         if first != device:
             raise NcenetError(
@@ -78,65 +83,66 @@ class Heartbeat:
             self._closed.set()
             for thread in self._threads:
                 thread.join(GRACE)
-        if _unexplained(error):
+        if _is_unexpected(error):
             raise NcenetError(self._cause) from error
 
     def _report(self, error: BaseException) -> None:
-        """Tell the others of `error`, unless it only follows from a failure elsewhere, and wait for the job's cause."""
-        if _unexplained(error):  # It may be a collective that has lost its peer.
+        """Tell the other ranks about `error`, unless another rank's failure caused it. Wait for the agreed cause."""
+        if _is_unexpected(error):  # A collective may have failed because another rank died.
             self._alarmed = True
-            if not self._settled.wait(ROLL_CALL + 6 * TICK):
+            if not self._cause_known.wait(ALARM_TIMEOUT + 6 * TICK):
                 traceback.print_exception(error)
         reason = error if isinstance(error, NcenetError) else brief(error)
-        self._offer = self._offer or f"{_name(self._rank, socket.gethostname())} stopped: {reason}"
-        self._settled.wait()
+        self._proposed_cause = self._proposed_cause or f"{_name(self._rank, socket.gethostname())} stopped: {reason}"
+        self._cause_known.wait()
 
-    def _listen(self) -> None:
-        store, ward = self._store, (self._rank + 1) % self._ranks
+    def _send_and_check(self) -> None:
+        store, peer = self._store, (self._rank + 1) % self._ranks
         beats, silence = 0, 0.0
         try:
             while not store.check(["cause"]):
                 store.add(f"beats/{self._rank}", 1)
-                heard, alarm = store.add(f"beats/{ward}", 0), store.add("alarm", int(self._alarmed))
-                beats, silence = heard, 0 if heard != beats else silence + TICK
-                self._ticks_cut_off = 0
-                if not beats and silence > START_UP * self._timeout:
-                    self._offer = f"Rank {ward} never started, so the processes did not join into one group."
-                elif beats and silence > (ROLL_CALL if alarm else self._timeout):
-                    host = store.get(f"host/{ward}").decode()
-                    self._offer = f"{_name(ward, host)} died or stopped answering. {RESUME}"
-                if self._offer:
-                    store.compare_set("cause", "", self._offer)
+                latest, alarm = store.add(f"beats/{peer}", 0), store.add("alarm", int(self._alarmed))
+                beats, silence = latest, 0 if latest != beats else silence + TICK
+                self._ticks_without_store = 0
+                if not beats and silence > START_UP_TIMEOUTS * self._timeout:
+                    self._proposed_cause = f"Rank {peer} never started, so the processes did not join into one group."
+                elif beats and silence > (ALARM_TIMEOUT if alarm else self._timeout):
+                    host = store.get(f"host/{peer}").decode()
+                    self._proposed_cause = f"{_name(peer, host)} died or stopped answering. {RESUME}"
+                if self._proposed_cause:
+                    store.compare_set("cause", "", self._proposed_cause)
                 elif self._closed.wait(TICK):
                     return
             self._cause = store.get("cause").decode()
-            # The store ends with the first machine's processes, so they stay until the rest have read it.
+            # The store dies with the first machine's processes, so wait briefly until all ranks have read the cause.
             deadline = time.monotonic() + 4 * TICK
             store.add("told", 1)
             while store.add("told", 0) < self._ranks and time.monotonic() < deadline:
                 time.sleep(TICK / 5)
         except RuntimeError:
             self._lose_contact()
-        self._settled.set()
+        self._cause_known.set()
 
-    def _guard(self) -> None:
-        while not self._settled.is_set():
+    def _watchdog(self) -> None:
+        """Notice when the store stops answering, and end the process if the main thread is stuck after a failure."""
+        while not self._cause_known.is_set():
             if self._closed.wait(TICK):
                 return
-            self._ticks_cut_off += 1
-            if self._ticks_cut_off * TICK > self._timeout:
+            self._ticks_without_store += 1
+            if self._ticks_without_store * TICK > self._timeout:
                 self._lose_contact()
         if not self._closed.wait(GRACE):
             launcher.leave(self._cause)
 
     def _lose_contact(self) -> None:
         self._cause = self._cause or f"Lost contact with the first machine, {os.environ['MASTER_ADDR']}. {RESUME}"
-        self._settled.set()
+        self._cause_known.set()
 
 
 def _name(rank: int, host: str) -> str:
     return f"Rank {rank} on {host}"
 
 
-def _unexplained(error: BaseException | None) -> bool:
+def _is_unexpected(error: BaseException | None) -> bool:
     return isinstance(error, Exception) and not isinstance(error, NcenetError)

@@ -1,4 +1,4 @@
-"""What a process learns from, and owes to, the launcher that started it. None of this imports torch."""
+"""Working with the launcher (accelerate or torchrun) that started this process. This module does not import torch."""
 
 import os
 import socket
@@ -16,12 +16,12 @@ ORPHANED = "The launcher is gone. Repeat the command to resume."
 
 
 def processes() -> int:
-    """How many the launcher started, on all machines."""
+    """Return the number of processes that the launcher started on all machines."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def local_processes() -> int:
-    """How many of those are on this machine."""
+    """Return the number of processes that the launcher started on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
@@ -40,7 +40,10 @@ def restore_threads() -> None:
 
 
 def refuse_lone_process() -> None:
-    """Asked for several processes but not for --multi_gpu, Accelerate gives one an address to meet at, and no peers."""
+    """Raise if Accelerate was asked for several processes but started only this one.
+
+    That happens without --multi_gpu: the process gets a MASTER_ADDR, but no WORLD_SIZE and no peers.
+    """
     if not _by_accelerate() or "MASTER_ADDR" not in os.environ or "WORLD_SIZE" in os.environ:
         return
     with suppress(psutil.Error):
@@ -52,7 +55,7 @@ def refuse_lone_process() -> None:
 
 
 def end_with_launcher() -> None:
-    """Killing a launcher does not kill its processes, which would go on holding the run folder."""
+    """Make this process exit when its launcher dies. It would otherwise live on and keep the run folder locked."""
     if not _by_accelerate() and "TORCHELASTIC_RUN_ID" not in os.environ:
         return
     parent = os.getppid()
@@ -64,7 +67,8 @@ def end_with_launcher() -> None:
 
     threading.Thread(target=follow, daemon=True).start()
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        # It listens before it starts us. If it died even before `parent` was read, we would join its successor's job.
+        # The launcher may have died before `parent` was read, and this process would then join the next launch's job.
+        # A launcher opens its port before it starts any process, so a refused connection means that it is gone.
         with suppress(TimeoutError):
             try:
                 socket.create_connection((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), 10).close()
@@ -73,7 +77,7 @@ def end_with_launcher() -> None:
 
 
 def leave(message: str) -> NoReturn:
-    """End this process now, from any thread. An orderly exit could wait for ever on ranks that are gone."""
+    """Print `message` and exit at once, from any thread. A clean exit could wait for ever on ranks that are gone."""
     with suppress(OSError):
         sys.stderr.write(f"Error: {message}\n")
         sys.stderr.flush()
@@ -81,7 +85,10 @@ def leave(message: str) -> NoReturn:
 
 
 def _by_accelerate() -> bool:
-    """DeepSpeed launches leave the first variable unset. Users may export ACCELERATE_MIXED_PRECISION themselves."""
+    """Return whether `accelerate launch` started this process.
+
+    DeepSpeed launches set only the second variable. ACCELERATE_MIXED_PRECISION is not used, as users may export it.
+    """
     return "ACCELERATE_DYNAMO_BACKEND" in os.environ or "ACCELERATE_CONFIG_DS_FIELDS" in os.environ
 
 

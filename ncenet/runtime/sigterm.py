@@ -1,4 +1,4 @@
-"""SIGTERM. Where there is unsaved training it is put off until all ranks can stop together; elsewhere it just kills."""
+"""Deferring SIGTERM while there is unsaved training, until all ranks can stop together. Elsewhere it kills at once."""
 
 import signal
 import threading
@@ -22,17 +22,17 @@ class Terminated(SystemExit):
 
 @contextmanager
 def noted() -> Iterator[None]:
-    """Only take note of SIGTERM in here. A program's own handler is left in charge.
+    """Within this block, SIGTERM only sets a flag for `check`. A handler that the program installed stays in place.
 
-    A launcher answers one rank's death by terminating the rest, before they have said why. So on several ranks an error
-    leaves the noting on, until the watch has reported it in a block of its own.
+    When one rank dies, the launcher terminates the others before they can say why. So in a job of several ranks, an
+    error leaves SIGTERM deferred until `Heartbeat` has reported it, in a `noted` block of its own.
     """
     global _received
-    ours = signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _note)
-    if not ours or threading.current_thread() is not threading.main_thread():
+    replaceable = signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _record)
+    if not replaceable or threading.current_thread() is not threading.main_thread():
         yield
         return
-    signal.signal(signal.SIGTERM, _note)
+    signal.signal(signal.SIGTERM, _record)
     restore = True
     try:
         yield
@@ -46,17 +46,17 @@ def noted() -> Iterator[None]:
 
 
 def check() -> None:
-    """Raise on every rank if any has noted SIGTERM. All ranks call this together."""
+    """Raise `Terminated` on every rank if any has received SIGTERM. All ranks must call this together."""
     if collectives.largest(_received)[0]:
         raise Terminated
 
 
 def check_alone() -> None:
-    """For places that ranks do not reach together. A single process can stop there too."""
+    """Call `check` only if this is the sole process. Use this where ranks do not arrive together."""
     if collectives.world_size() == 1:
         check()
 
 
-def _note(*_: object) -> None:
+def _record(*_: object) -> None:
     global _received
     _received = True

@@ -1,4 +1,4 @@
-"""Copies between host and device that keep neither waiting. On a CPU they copy nothing."""
+"""Asynchronous copies between host and device. If the device is the CPU, nothing is copied."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,16 @@ from torch import Tensor
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """A plain `to` would wait for all the work that the device has queued."""
+    """Copy an array to `device` without blocking. A plain `to` would wait for all the device's queued work."""
     tensor = torch.from_numpy(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def download(*tensors: Tensor) -> Callable[[], list[np.ndarray]]:
-    """Start to copy. The result waits for these tensors alone, and not for work that is queued after them."""
+    """Start copying tensors to the host, and return a function that waits for them and returns them as arrays.
+
+    That function does not wait for work that is queued after the copies.
+    """
     copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
     module = torch.get_device_module(tensors[0].device)
     copied = module.Event()
