@@ -9,11 +9,11 @@ class NcenetError(Exception):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice most like `word`, for a "did you mean"."""
+    """Return the choice most like `word`, for a "did you mean" hint."""
     return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
 
 
 def brief(error: BaseException) -> str:
-    """A library's error as one short line."""
+    """Return an exception's message as one short line."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= 240 else text[:240] + "..."

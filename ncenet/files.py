@@ -1,4 +1,4 @@
-"""Writing files so that a reader, or a restart, sees either all of one or none of it."""
+"""Helpers for paths and files: atomic writes, folder locks, and the rules for hidden files."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from ncenet.errors import NcenetError
 
 LOCK = ".lock"
 LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", ".ds_store"}
-# Where a NAS, Windows or Lightroom keeps thumbnails, deleted files and snapshots.
+# Matches the folders in which a NAS, Windows or Lightroom keeps thumbnails, deleted files and snapshots.
 SYSTEM_FOLDER = re.compile(
     r"@(eadir|__thumb|recycle|recently-snapshot|sharebin|tmp|transcode)|#(recycle|snapshot)|~snapshot|\$recycle\.bin"
     r"|recycler|system volume information|network trash folder|lost\+found|.*\.lrdata",
@@ -29,18 +29,18 @@ def is_url(source: str | Path) -> bool:
 
 
 def public_name(source: str | Path) -> str:
-    """A path, or a URL without the password or the signed query that it may carry."""
+    """Return a name that is safe to show: a path as it is, or a URL without its credentials and query string."""
     return re.sub(r"(?<=//)[^/]*@|\?.*", "", str(source)) if is_url(source) else str(source)
 
 
 def full_name(source: str | Path) -> str:
-    """What a run folder records of a source."""
+    """Return the name that a run folder records for a source: its absolute path, or its URL without secrets."""
     return public_name(source) if is_url(source) else str(user_path(source).resolve())
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn a failed write, such as a full disk, into a message that names the place."""
+    """Turn a failed write, such as on a full disk, into an NcenetError that names `path`."""
     try:
         yield
     except OSError as error:
@@ -51,17 +51,17 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def unpublished(path: Path) -> Path:
-    """Where `path` is written first."""
+    """Return the temporary path that is written first and then renamed to `path`."""
     return path.with_name(f".{path.name}.partial")
 
 
 def publish(path: Path, content: bytes) -> None:
-    """Replace `path` by rename. The caller holds the folder's lock."""
+    """Write `path` atomically, by renaming a temporary file. The caller must hold the folder's lock."""
     partial = unpublished(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.unlink(missing_ok=True)  # Whatever is there could be a link, and writing would follow it.
+            partial.unlink(missing_ok=True)  # A leftover file could be a link, and writing would follow it.
             with partial.open("xb") as file:
                 file.write(content)
                 file.flush()
@@ -73,7 +73,7 @@ def publish(path: Path, content: bytes) -> None:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Create `folder` and be its only writer. The lock ends with the process, however that ends."""
+    """Create `folder` and lock it against other writers. The lock is released even if the process is killed."""
     lock = FileLock(folder / LOCK, timeout=0)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -88,23 +88,23 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file manager left this behind. It is never one of the user's images."""
+    """Return whether `name` is a file manager's metadata, such as .DS_Store, which is never a user's image."""
     return name.lower() in LITTER or name.startswith("._")
 
 
 def why_hidden(name: str) -> str:
-    """Why a person would not see a file or a folder of this name, if they would not."""
+    """Return the reason that a file or folder of this name counts as hidden, or "" if it does not."""
     if SYSTEM_FOLDER.fullmatch(name):
         return "a system's own folder of thumbnails, snapshots or deleted files"
     return "hidden" if name.startswith(".") else ""
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries in name order, as a person sees them."""
+    """Return a folder's entries in name order, without hidden ones and file managers' metadata."""
     entries = (path for path in folder.iterdir() if not is_litter(path.name) and not why_hidden(path.name))
     return sorted(entries, key=lambda path: path.name)
 
 
 def occupied(folder: Path) -> bool:
-    """Whether writing into `folder` could clash with something that is already there."""
+    """Return whether `folder` is an existing file, or a folder with visible entries."""
     return folder.exists() and (not folder.is_dir() or bool(visible(folder)))

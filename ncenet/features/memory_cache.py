@@ -1,4 +1,4 @@
-"""What a session keeps at hand for its later epochs: cached tokens in the device's memory, or else decoded images."""
+"""In-memory caches for a session's later epochs: tokens on the device or, with the token cache off, decoded images."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -11,7 +11,7 @@ from ncenet.runtime.transfers import upload
 
 
 class DeviceTokenCache:
-    """It keeps the first `capacity` views that it is asked for. Epochs are shuffled, so no others would do better."""
+    """Keeps the tokens of the first `capacity` views on the device. Epochs are shuffled, so eviction would not help."""
 
     def __init__(self, capacity: int, shape: Sequence[int], device: torch.device) -> None:
         self._table = torch.empty((capacity, *shape), dtype=torch.float16, device=device)
@@ -19,7 +19,7 @@ class DeviceTokenCache:
         self._used = 0
 
     def fetch(self, keys: Sequence[Key], load: Callable[[np.ndarray], Tensor]) -> Tensor:
-        """`load` gives the tokens at some positions in `keys`."""
+        """Return the tokens for `keys`. `load` is called with the positions in `keys` that are not cached."""
         device = self._table.device
         rows = np.array([self._rows.get(key, -1) for key in keys], dtype=np.int64)
         tokens = self._table.index_select(0, upload(rows.clip(0), device))
@@ -33,14 +33,14 @@ class DeviceTokenCache:
 
 
 class PixelCache:
-    """The first `room` bytes of images that it is asked for. A GPU trains on small images faster than they decode."""
+    """Keeps decoded images until `room` bytes are used. A GPU trains on small images faster than they decode."""
 
     def __init__(self, room: int) -> None:
         self._room = room
         self._kept: dict[bytes, np.ndarray] = {}
 
     def fetch(self, digests: Sequence[bytes], load: Callable[[np.ndarray], Iterable[np.ndarray]]) -> list[np.ndarray]:
-        """`load` gives the images at some positions in `digests`."""
+        """Return the images for `digests`. `load` is called with the positions in `digests` that are not cached."""
         absent = np.flatnonzero([digest not in self._kept for digest in digests])
         loaded = {digests[position]: pixels for position, pixels in zip(absent.tolist(), load(absent), strict=True)}
         for digest, pixels in loaded.items():

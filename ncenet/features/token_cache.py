@@ -1,8 +1,8 @@
 """The token cache: the frozen trunk's output for each view of each image, on disk.
 
-A store is a folder for one trunk and preprocessing, with two files that only grow. Row i of `tokens.bin` belongs to
-record i of `index.bin`, which is written after it and holds its CRC. So a kill loses at most the rows in flight, and a
-damaged row is noticed and computed again. Writers take turns under one lock; readers need none.
+A store is a folder for one trunk and preprocessing, with two append-only files. Row i of `tokens.bin` belongs to record
+i of `index.bin`, which is written after it and holds its CRC. So a killed process loses at most the rows that it was
+writing, and a damaged row is detected and computed again. Writers share one lock; readers need none.
 """
 
 import hashlib
@@ -49,21 +49,21 @@ def list_stores(root: Path) -> list[StoreSummary]:
     summaries = []
     for folder in _store_folders(root):
         about = {}
-        with suppress(OSError, ValueError):  # A store that has lost its label can still be listed and cleared.
+        with suppress(OSError, ValueError):  # A store that has lost its about.json can still be listed and cleared.
             about = json.loads((folder / ABOUT).read_bytes())
         summaries.append(StoreSummary(folder, about, _size(folder / INDEX) // RECORD.size, _store_size(folder)))
     return summaries
 
 
 def clear_stores(root: Path, stores: Sequence[StoreSummary]) -> None:
-    """A run that is using a store keeps its open files, and their space, until it ends."""
+    """Delete stores. A run that is using one keeps its open files, and their disk space, until it ends."""
     for store in stores:
         with writing(root), FileLock(root / LOCK):
             shutil.rmtree(store.folder)
 
 
 def _store_folders(root: Path) -> list[Path]:
-    """Only what the cache itself made: NCENET_CACHE may name a folder that holds other things."""
+    """List only the folders that the cache created, as NCENET_CACHE may name a folder that holds other things."""
     return sorted(path for path in root.glob("tokens-*") if re.fullmatch("tokens-[0-9a-f]{16}", path.name))
 
 
@@ -76,11 +76,14 @@ def _store_size(folder: Path) -> int:
 
 
 class TokenStore:
-    """float16 rows of one `shape`, for the trunk and preprocessing that `about` describes."""
+    """An on-disk store of float16 rows of one `shape`, for the trunk and preprocessing that `about` describes.
+
+    `budget` limits the total bytes of all stores under `root`.
+    """
 
     def __init__(self, root: Path, about: Mapping[str, Any], shape: Sequence[int], budget: float) -> None:
-        label = json.dumps({"format": FORMAT, "shape": list(shape), **about}, sort_keys=True, indent=1).encode()
-        self.folder = root / f"tokens-{hashlib.sha256(label).hexdigest()[:16]}"
+        description = json.dumps({"format": FORMAT, "shape": list(shape), **about}, sort_keys=True, indent=1).encode()
+        self.folder = root / f"tokens-{hashlib.sha256(description).hexdigest()[:16]}"
         self._root, self._budget, self._lock = root, budget, FileLock(root / LOCK)
         self._row_bytes = 2 * math.prod(shape)
         self._rows: dict[Key, int] = {}
@@ -95,7 +98,7 @@ class TokenStore:
                 self.folder.mkdir(exist_ok=True)
                 self._files = self._open(TOKENS), self._open(INDEX)
                 if not (self.folder / ABOUT).exists():
-                    (self.folder / ABOUT).write_bytes(label)
+                    (self.folder / ABOUT).write_bytes(description)
         except OSError as error:
             self._stop_growing(f"cannot be written ({error.strerror})")
 
@@ -103,13 +106,13 @@ class TokenStore:
         self._closing.close()
 
     def lacks(self, keys: Sequence[Key]) -> np.ndarray:
-        self._catch_up()
+        self._read_new_records()
         return np.array([key not in self._rows for key in keys], dtype=bool)
 
     def read(self, keys: Sequence[Key], out: np.ndarray) -> np.ndarray:
-        """Copy the rows that are here into `out`, and return the positions of the keys that are not."""
+        """Copy the cached rows into `out`, and return the positions of the keys that are missing or damaged."""
         if not all(key in self._rows for key in keys):
-            self._catch_up()
+            self._read_new_records()
         missing = []
         for position, key in enumerate(keys):
             row = self._rows.get(key)
@@ -121,7 +124,7 @@ class TokenStore:
         return np.array(missing, dtype=np.int64)
 
     def write(self, keys: Sequence[Key], rows: np.ndarray) -> None:
-        """Keep as many rows as the budget and the disk allow. Failing to keep one is not an error."""
+        """Store as many rows as the budget and the disk allow. Failing to store a row is not an error."""
         if not self.growing or self._files is None:
             return
         tokens, index = self._files
@@ -129,8 +132,8 @@ class TokenStore:
             with self._lock:
                 if not os.fstat(tokens.fileno()).st_nlink:  # Growing a deleted file would escape the budget.
                     return self._stop_growing("was cleared")
-                self._synchronise()
-                self._catch_up()
+                self._sync_nfs()
+                self._read_new_records()
                 new = list({key: row for key, row in zip(keys, rows, strict=True) if key not in self._rows}.items())
                 spare_budget = self._budget - sum(map(_store_size, _store_folders(self._root)))
                 spare_disk = shutil.disk_usage(self._root).free - RESERVE
@@ -141,7 +144,7 @@ class TokenStore:
                 for _, row in new[:room]:
                     _append(tokens, row.data)
                 _append(index, b"".join(RECORD.pack(*key, crc32(row.data)) for key, row in new[:room]))
-                self._synchronise()
+                self._sync_nfs()
             if room < len(new):
                 reason = "has reached cache.budget_gb" if spare_budget < spare_disk else "is on a nearly full disk"
                 self._stop_growing(reason)
@@ -149,23 +152,26 @@ class TokenStore:
             self._stop_growing(f"cannot be written ({error.strerror})")
 
     def _read_row(self, row: int, out: memoryview) -> bool:
-        """Read, not mapped: the process stays small, and a file cut short elsewhere is a miss and not a crash."""
+        """Read a row into `out`, and return whether it is intact.
+
+        mmap is avoided: it would inflate resident memory, and crash if another process truncated the file.
+        """
         assert self._files is not None
         self._files[0].seek(row * self._row_bytes)
         if self._files[0].readinto(out) != self._row_bytes:
             return False
         return row not in self._unchecked or self._unchecked.pop(row) == crc32(out)
 
-    def _synchronise(self) -> None:
-        """NFS sends a machine's writes when it closes a file, and shows it those of others when it opens one."""
+    def _sync_nfs(self) -> None:
+        """Open and close both files. NFS flushes this machine's writes on close, and shows others' writes on open."""
         for name in (TOKENS, INDEX):
             (self.folder / name).open("ab").close()
 
     def _open(self, name: str) -> FileIO:
         return self._closing.enter_context((self.folder / name).open("a+b", buffering=0))
 
-    def _catch_up(self) -> None:
-        """Take in the rows that any process has added."""
+    def _read_new_records(self) -> None:
+        """Load the index records that any process has added since the last call."""
         if self._files is None:
             return
         tokens, index = self._files

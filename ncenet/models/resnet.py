@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class ResNet(nn.Module):
-    """With a 3x3 stem and no max-pool. It stands where a ViT's tail does, and its tokens are the pixels."""
+    """ResNet-18 with a 3x3 stem and no max-pool. It takes the place of a ViT's tail, with pixels as its input."""
 
     WIDTH = 512
 
@@ -23,15 +23,15 @@ class ResNet(nn.Module):
         return maps.mean((2, 3), dtype=images.dtype)
 
     def leave_base(self) -> None:
-        """Only the base session trains the stem and the first stage."""
+        """Freeze the stem and the first stage, which only the base session trains."""
         self.early.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
-        """What is frozen keeps its statistics too."""
+        """Set the training mode, but keep frozen layers in eval mode so that their batch statistics stay fixed."""
         super().train(mode)
         self.early.train(mode and next(self.early.parameters()).requires_grad)
         return self
 
     def footprint(self) -> int:
-        """A bound on the memory that a view needs in a step, in multiples of its float32 pixels."""
+        """Return an upper bound on one view's memory in a training step, as a multiple of its float32 pixels."""
         return 512

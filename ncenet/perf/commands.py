@@ -1,4 +1,4 @@
-"""Whole commands in processes of their own, as a user waits for them."""
+"""Timing whole commands, each in a process of its own, as a user would run them."""
 
 import statistics
 import subprocess
@@ -15,13 +15,13 @@ from ncenet.errors import NcenetError
 from ncenet.perf.images import class_folders, scratch
 from ncenet.perf.plan import Plan, Table
 
-CLASSES, TRAINING_IMAGES, TEST_IMAGES = 100, 500, 100  # CIFAR-100's.
+CLASSES, TRAINING_IMAGES, TEST_IMAGES = 100, 500, 100  # These are CIFAR-100's sizes, with images per class.
 STARTS = 5
-WATCH_SECONDS = 0.02
+POLL_SECONDS = 0.02
 
 
 def time_command(*words: object, status: int = 0) -> dict[str, float]:
-    """Its seconds, and the most resident memory that was seen."""
+    """Run `ncenet`, check that it exits with `status`, and return its seconds and peak resident memory."""
     started, peak, messages = time.perf_counter(), 0, None
     command = [sys.executable, "-m", "ncenet", *map(str, words)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
@@ -29,7 +29,7 @@ def time_command(*words: object, status: int = 0) -> dict[str, float]:
             with suppress(psutil.Error):
                 peak = max(peak, psutil.Process(process.pid).memory_info().rss)
             with suppress(subprocess.TimeoutExpired):
-                messages = process.communicate(timeout=WATCH_SECONDS)[1]
+                messages = process.communicate(timeout=POLL_SECONDS)[1]
     if process.returncode != status:
         raise NcenetError(f"`ncenet {words[0]}` ended with status {process.returncode}. {messages[-500:].strip()}")
     return {"Seconds": time.perf_counter() - started, "Host GB": peak / 1e9}
@@ -53,5 +53,5 @@ def measure_startup(plan: Plan) -> Table:
         return {"Seconds": statistics.median(time_command(*words, status=status)["Seconds"] for _ in starts)}
 
     with scratch() as folder:
-        mistake = median("train", "--data", folder, "--run", folder, "base.epoch=1", status=1)
-    return Table("Start-up", {"ncenet --help": median("--help"), "a config error": mistake})
+        config_error = median("train", "--data", folder, "--run", folder, "base.epoch=1", status=1)
+    return Table("Start-up", {"ncenet --help": median("--help"), "a config error": config_error})

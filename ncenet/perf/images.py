@@ -1,4 +1,4 @@
-"""Images and a token cache to measure with. All are temporary."""
+"""Temporary images and a temporary token cache for speed measurements."""
 
 import os
 import tempfile
@@ -24,7 +24,7 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def empty_cache() -> Iterator[None]:
-    """In place of the user's. The ranks of a machine share it."""
+    """Use an empty token cache in place of the user's. The ranks on one machine share it."""
     from ncenet.runtime import collectives
 
     with scratch() as folder:
@@ -35,7 +35,7 @@ def empty_cache() -> Iterator[None]:
 
 
 def noise(count: int, seed: int) -> Iterator[bytes]:
-    """PNG files of CIFAR's size."""
+    """Yield PNG files of random pixels at CIFAR's size, 32 x 32."""
     random = np.random.default_rng(seed)
     for _ in bar("Making images", "images", range(count)):
         yield encode_png(random.integers(256, size=(32, 32, 3), dtype=np.uint8))
@@ -43,7 +43,7 @@ def noise(count: int, seed: int) -> Iterator[bytes]:
 
 @contextmanager
 def random_images(count: int, labelled: bool = False) -> Iterator[ImageSet]:
-    """In real shards."""
+    """Provide `count` random images, written to real shards in a temporary folder."""
     labels = [index % 2 for index in range(count)] if labelled else None
     with scratch() as folder:
         shards = write_shards(folder, "images", (Entry(content, "png", None) for content in noise(count, 0)))
@@ -51,7 +51,7 @@ def random_images(count: int, labelled: bool = False) -> Iterator[ImageSet]:
 
 
 def class_folders(root: Path, classes: np.ndarray, seed: int) -> Path:
-    """A file for each entry of `classes`, in a folder that is named for it."""
+    """Write one random image for each label in `classes`, into a folder named after the label. Return `root`."""
     for label in np.unique(classes):
         (root / f"{label:05d}").mkdir(parents=True)
     for number, (label, content) in enumerate(zip(classes, noise(len(classes), seed), strict=True)):

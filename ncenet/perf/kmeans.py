@@ -1,4 +1,4 @@
-"""The k-means of the paper's metric."""
+"""Timing the evaluation's k-means against scikit-learn's."""
 
 import time
 from functools import partial
@@ -12,13 +12,13 @@ from ncenet.evaluation.kmeans import kmeans
 from ncenet.perf.plan import Plan, Table
 
 POINTS, WIDTH, CLUSTERS = 10_000, 768, 100
-APART = 0.3  # Classes overlap, as real ones do.
+CENTRE_SCALE = 0.3  # Centres are close relative to the noise, so classes overlap as real ones do.
 
 
 def measure_kmeans(plan: Plan) -> Table:
     restarts, count = plan.config("paper").evaluation.restarts, plan.scaled(POINTS, 2 * CLUSTERS)
     random = np.random.default_rng(0)
-    centres = APART * random.standard_normal((CLUSTERS, WIDTH), np.float32)
+    centres = CENTRE_SCALE * random.standard_normal((CLUSTERS, WIDTH), np.float32)
     points = unit(centres[np.arange(count) % CLUSTERS] + random.standard_normal((count, WIDTH), np.float32))
     cases = {
         "scikit-learn": KMeans(CLUSTERS, n_init=restarts, random_state=0).fit_predict,

@@ -1,6 +1,7 @@
-"""NCENet as its paper reads: two whole timm models and full-width features.
+"""A literal implementation of the NCENet paper, with two whole timm models and full-width features.
 
-It shares no mathematics with the rest of the package. The benchmark times it, and the tests hold the product to it.
+It shares no numerical code with the rest of the package. `ncenet benchmark` times it as a baseline, and the tests check
+the fast path against it.
 """
 
 from typing import Any
@@ -37,7 +38,7 @@ class LiteralModel(nn.Module):
 
 
 def incremental_loss(student: nn.Module, teacher: nn.Module, images: Tensor, config: Config) -> Tensor:
-    """Eq. 4 to 10. `images` holds all first views, then all second views."""
+    """Return the incremental loss (Eq. 4 to 10). `images` holds all first views, then all second views."""
     z = student(images).chunk(2)
     with torch.no_grad():
         z_old = teacher(images).chunk(2)

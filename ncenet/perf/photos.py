@@ -1,4 +1,4 @@
-"""Reading camera photos: from files to the pixels that augmentation starts from."""
+"""Timing how fast camera photos are read, from files to the pixels that augmentation starts from."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,11 +21,11 @@ PHOTOS, SIZE = 32, (4000, 3000)
 def measure_photos(plan: Plan) -> Table:
     side, count = plan.config("paper").backbone.short_side, plan.scaled(PHOTOS)
     with scratch() as folder, decoders() as threads:
-        paths, open_plainly = _photos(folder, count), partial(_open_plainly, side=side)
+        paths, open_with_pillow = _write_photos(folder, count), partial(_open_with_pillow, side=side)
         cases: dict[str, Callable[[], object]] = {
-            "Pillow": lambda: list(map(open_plainly, paths)),
-            "Pillow on as many threads": lambda: list(threads.map(open_plainly, paths)),
-            "The same with draft()": lambda: list(threads.map(partial(open_plainly, draft=True), paths)),
+            "Pillow": lambda: list(map(open_with_pillow, paths)),
+            "Pillow on as many threads": lambda: list(threads.map(open_with_pillow, paths)),
+            "The same with draft()": lambda: list(threads.map(partial(open_with_pillow, draft=True), paths)),
             "ncenet": partial(_read, folder, side, threads),
         }
         seconds = {case: seconds_each(work, plan.seconds / 3) for case, work in cases.items()}
@@ -34,8 +34,8 @@ def measure_photos(plan: Plan) -> Table:
     return Table(f"Photos: {count} JPEG files of 12 megapixels and {megabytes:.1f} MB, to {side} px", rows)
 
 
-def _photos(folder: Path, count: int) -> list[Path]:
-    """Detail at several sizes, under a sensor's grain. Only a comment sets the copies apart."""
+def _write_photos(folder: Path, count: int) -> list[Path]:
+    """Write copies of a synthetic photo with multi-scale detail and sensor noise. Only their JPEG comments differ."""
     random, pixels = np.random.default_rng(0), np.zeros((SIZE[1], SIZE[0], 3), np.float32)
     for side, strength in ((8, 0.5), (100, 0.3), (1000, 0.15)):
         layer = Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8))
@@ -49,7 +49,7 @@ def _photos(folder: Path, count: int) -> list[Path]:
     return paths
 
 
-def _open_plainly(path: Path, side: int, draft: bool = False) -> np.ndarray:
+def _open_with_pillow(path: Path, side: int, draft: bool = False) -> np.ndarray:
     with Image.open(path) as image:
         if draft:
             image.draft(None, (2 * side, 2 * side))
@@ -57,6 +57,6 @@ def _open_plainly(path: Path, side: int, draft: bool = False) -> np.ndarray:
 
 
 def _read(folder: Path, side: int, threads: ThreadPoolExecutor) -> None:
-    """As `predict` does, with each file's check and checksum."""
+    """Read the photos as `predict` does, including each file's check and checksum."""
     with collect(read_unlabelled(folder), folder, Decoding(side)) as images:
         list(threads.map(partial(images.pixels, decoding=Decoding(side)), range(len(images))))

@@ -1,4 +1,4 @@
-"""Clocks that wait for the device and for every rank."""
+"""Timers that wait for the device and for every rank."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 
 
 def seconds_of(work: Callable[[], object], device: torch.device = CPU) -> float:
-    """The slowest rank's."""
+    """Return the seconds that one call of `work` takes on the slowest rank."""
     synchronize = torch.get_device_module(device).synchronize
     synchronize(device)
     collectives.barrier()
@@ -22,7 +22,10 @@ def seconds_of(work: Callable[[], object], device: torch.device = CPU) -> float:
 
 
 def seconds_each(work: Callable[[], object], least: float, device: torch.device = CPU) -> float:
-    """The mean over at least `least` seconds. Calls run in rounds, within which nothing waits for the device."""
+    """Return the mean seconds per call, measured over at least `least` seconds.
+
+    Calls run in rounds, and the device is synchronised only between rounds.
+    """
 
     def repeat(count: int) -> None:
         for _ in range(count):

@@ -27,8 +27,8 @@ def store_in(root, budget=1e9, model="a"):
     return closing(TokenStore(root, {"backbone": model}, SHAPE, budget))
 
 
-def held(store, count):
-    """Which of the first `count` rows the store has, after checking that each is right."""
+def cached_rows(store, count):
+    """Return which of the first `count` rows the store has, after checking that each is right."""
     out = np.zeros((count, *SHAPE), np.float16)
     found = sorted(set(range(count)) - set(store.read(keys(range(count)), out)))
     assert np.array_equal(out[found], rows(range(count))[found])
@@ -51,8 +51,8 @@ def test_rows_are_shared_stored_once_and_kept_apart_by_trunk(tmp_path):
     with store_in(tmp_path) as first, store_in(tmp_path) as second, store_in(tmp_path, model="b") as other:
         first.write(keys([0, 1, 1]), rows([0, 1, 1]))
         second.write(keys([1, 3]), rows([1, 3]))
-        assert held(first, 5) == held(second, 5) == [0, 1, 3]
-        assert held(other, 5) == []
+        assert cached_rows(first, 5) == cached_rows(second, 5) == [0, 1, 3]
+        assert cached_rows(other, 5) == []
     assert sorted(store.views for store in list_stores(tmp_path)) == [0, 3]
 
 
@@ -70,10 +70,10 @@ def test_any_cut_or_flipped_byte_costs_only_a_recomputation(tmp_path):
             content[at] ^= 0x40
         path.write_bytes(content)
         with store_in(tmp_path / str(trial)) as store:
-            assert len(held(store, 6)) < 6
+            assert len(cached_rows(store, 6)) < 6
             store.write(keys(range(6)), rows(range(6)))
         with store_in(tmp_path / str(trial)) as store:
-            assert held(store, 6) == list(range(6))
+            assert cached_rows(store, 6) == list(range(6))
 
 
 def test_writers_at_once_with_one_killed(tmp_path):
@@ -83,7 +83,7 @@ def test_writers_at_once_with_one_killed(tmp_path):
     writers[0].kill()
     assert [process.wait() for process in writers][1:] == [0, 0]
     with store_in(tmp_path) as store:
-        assert len(held(store, 4000)) == 4000
+        assert len(cached_rows(store, 4000)) == 4000
     assert list_stores(tmp_path)[0].views == 4000
 
 
@@ -92,7 +92,7 @@ def test_the_budget_covers_all_stores(tmp_path, capsys):
     with store_in(tmp_path, budget) as first, store_in(tmp_path, budget, "b") as second:
         for store in (first, second, second):
             store.write(keys(range(3)), rows(range(3)))
-        assert (held(first, 3), held(second, 3)) == ([0, 1, 2], [0, 1])
+        assert (cached_rows(first, 3), cached_rows(second, 3)) == ([0, 1, 2], [0, 1])
     assert capsys.readouterr().err.count("cache.budget_gb") == 1
 
 
@@ -100,7 +100,7 @@ def test_the_disks_reserve_is_left_free(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(token_cache, "RESERVE", shutil.disk_usage(tmp_path).total)
     with store_in(tmp_path) as store:
         store.write(keys([0]), rows([0]))
-        assert held(store, 1) == []
+        assert cached_rows(store, 1) == []
     assert "nearly full disk" in capsys.readouterr().err
 
 
@@ -108,7 +108,7 @@ def test_a_cache_that_cannot_be_made_is_only_slow(tmp_path, capsys):
     (tmp_path / "file").touch()
     with store_in(tmp_path / "file" / "cache") as store:
         store.write(keys([0]), rows([0]))
-        assert held(store, 1) == []
+        assert cached_rows(store, 1) == []
     assert "cannot be written" in capsys.readouterr().err
 
 
@@ -119,7 +119,7 @@ def test_clearing_does_not_disturb_a_run(tmp_path):
         with store_in(tmp_path) as later:
             later.write(keys([2]), rows([2]))
             running.write(keys([1]), rows([1]))
-            assert (held(running, 3), held(later, 3)) == ([0], [2])
+            assert (cached_rows(running, 3), cached_rows(later, 3)) == ([0], [2])
 
 
 @pytest.mark.parametrize("named", [False, True])
