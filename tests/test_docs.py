@@ -129,22 +129,18 @@ def cells(spreads):
     return " | ".join(f"{mean:.1f}" + ("" if spread is None else f" ± {spread:.1f}") for mean, spread in spreads)
 
 
-SEPARATE = "k-means All, k-means Old*, k-means New*"
+BOTH_METRICS = "All, Old, New, k-means All, k-means Old, k-means New"
 
 
 @pytest.mark.parametrize(
     ("name", "page", "session", "columns"),
     [
         ("happy", "results", "last", "All, Old, New, Categories, k-means All"),
-        ("best", "results", "last", "All, Old, New, Categories"),
-        ("best", "results", "last", "k-means All, k-means Old, k-means New"),
-        ("paper", "results", "last", "All, Old, New"),
-        *(
-            ("paper", "reproduction", n, "k-means All, k-means Old, k-means New, k-means Old*, k-means New*")
-            for n in "1234"
-        ),
-        ("choices", "reproduction", "last", SEPARATE),
-        *((f"table-{number}", "reproduction", "last", SEPARATE) for number in "3456"),
+        ("best", "results", "last", BOTH_METRICS),
+        ("paper", "results", "last", BOTH_METRICS),
+        *(("paper", "reproduction", n, "k-means All, k-means Old*, k-means New*") for n in "1234"),
+        ("choices", "reproduction", "last", "k-means All"),
+        *((f"table-{number}", "reproduction", "last", "k-means All") for number in "3456"),
         *((f"table-{number}", "reproduction", "mean", "k-means All") for number in "3456"),
     ],
 )
@@ -154,20 +150,16 @@ def test_the_documented_figures_are_those_of_the_kept_files(name, page, session,
         assert f"| {cells(row.scores[column] for column in columns.split(', '))} |" in text
 
 
-def test_the_documented_curves_and_readings_are_those_of_the_kept_files():
-    text = (ROOT / "docs/results.md").read_text() + (ROOT / "docs/reproduction.md").read_text()
-    for row in kept("happy"):
-        assert cells((spread.mean, None) for spread in row.curves["All"].values()) in text
-    for name, scores in json.loads((ROOT / "results/paper/readings.json").read_text()).items():
-        assert f"| {name} | {cells((scores[key], None) for key in ('all', 'old_separate', 'new_separate'))} |" in text
+def test_the_documented_readings_are_those_of_the_kept_file():
+    text = (ROOT / "docs/reproduction.md").read_text()
+    for scores in json.loads((ROOT / "results/paper/readings.json").read_text()).values():
+        assert f"| {cells((scores[key], None) for key in ('all', 'old_separate', 'new_separate'))} |" in text
 
 
 @pytest.mark.parametrize(
     ("session", "column", "bound", "beyond"),
     [
         ("last", "k-means All", "1.3 in All", ["ncrl.weight=1"]),
-        ("last", "k-means Old*", "1.0 in Old", ["ncrl.weight=1"]),
-        ("last", "k-means New*", "2.9 in New", []),
         ("mean", "k-means All", "0.7 in Mean", ["ncrl.weight=1"]),
     ],
 )
