@@ -1,4 +1,4 @@
-"""A comparison as a Markdown, CSV or LaTeX table, and as a plot."""
+"""Write a comparison of runs as a Markdown, CSV or LaTeX table, or as a plot."""
 
 import io
 import re
@@ -7,87 +7,88 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 from ncenet import outputs
 from ncenet.errors import NcenetError
 from ncenet.reporting.comparison import Row, Score
 
 FORMATS = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
-PLOTS = (".png", ".pdf", ".svg")
-MARK = "ncenet compare"
-STARTS = {"markdown": f"<!-- {MARK} -->\n\n", "csv": outputs.COMPARISON, "latex": f"% {MARK}\n"}
-LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
-LATEX |= {"|": "textbar"}
+PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+MARK = "ncenet compare"  # It identifies a file as this command's output, which a later comparison may replace.
+PREFIXES = {"markdown": f"<!-- {MARK} -->\n\n", "csv": outputs.COMPARISON, "latex": f"% {MARK}\n"}
+LATEX_ESCAPES = str.maketrans(LATEX_ESCAPE_RULES | {"|": r"\textbar{}"})  # LaTeX prints a bare | as a dash.
 
 
 def table(rows: Sequence[Row], form: str) -> str:
+    """Return the table as text. `form` is "markdown", "csv" or "latex"."""
     if form == "markdown":
         return _markdown(rows)
     if form == "latex":
         return _latex(rows)
     if form == "csv":
-        return outputs.csv_text(*_numbers(rows))
+        return outputs.csv_text(*_csv_rows(rows))
     raise NcenetError(f"There is no format '{form}'. Choose among {', '.join(FORMATS.values())}.")
 
 
 def check_target(path: Path) -> None:
+    """Check that `path` has a known suffix, and that writing to it would replace none of the user's work."""
     suffix = path.suffix.lower()
     if suffix in FORMATS:
-        outputs.check_replaceable(path, STARTS[FORMATS[suffix]])
-    elif suffix in PLOTS:
+        outputs.check_replaceable(path, PREFIXES[FORMATS[suffix]])
+    elif suffix in PLOT_SUFFIXES:
         outputs.check_replaceable(path, MARK, anywhere=True)
     else:
-        raise NcenetError(f"{path} must end in one of {', '.join([*FORMATS, *PLOTS])}.")
+        raise NcenetError(f"{path} must end in one of {', '.join([*FORMATS, *PLOT_SUFFIXES])}.")
 
 
 def write(rows: Sequence[Row], path: Path) -> None:
-    """In the form that the suffix names."""
+    """Write a table or a plot, in the format that the suffix of `path` names."""
     form = FORMATS.get(path.suffix.lower())
     if form == "csv":
-        outputs.write_csv(path, *_numbers(rows))
+        outputs.write_csv(path, *_csv_rows(rows))
     elif form:
-        outputs.write_output(path, (STARTS[form] + table(rows, form)).encode())
+        outputs.write_output(path, (PREFIXES[form] + table(rows, form)).encode())
     else:
         outputs.write_output(path, _plot(rows, path.suffix[1:].lower()))
 
 
-def _cells(rows: Sequence[Row], escape: Callable[[str], str], plus_minus: str) -> list[list[str]]:
-    def figure(score: Score | None) -> str:
+def _tabulate(rows: Sequence[Row], style: str, escape: Callable[[str], str], plus_minus: str) -> str:
+    """Lay the rows out in one of tabulate's styles. Names and settings stay text, even if they look like numbers."""
+
+    def score_text(score: Score | None) -> str:
         if score is None:
             return "-"
         return f"{score.mean:.1f}" + ("" if score.deviation is None else f" {plus_minus} {score.deviation:.1f}")
 
-    lines = [[escape(text) for text in ("Method", "Count", *rows[0].settings, "Runs", *rows[0].scores)]]
+    header = [escape(text) for text in ("Method", "Count", *rows[0].settings, "Runs", *rows[0].scores)]
+    body = []
     for row in rows:
         texts = (" ".join(text.split()) for text in (row.method, row.count, *row.settings.values()))
-        lines.append([*map(escape, texts), str(len(row.runs)), *map(figure, row.scores.values())])
-    return lines
+        body.append([*map(escape, texts), str(len(row.runs)), *map(score_text, row.scores.values())])
+    alignment = ["left"] * (2 + len(rows[0].settings)) + ["right"] * (1 + len(rows[0].scores))
+    return tabulate(body, header, style, disable_numparse=True, colalign=alignment) + "\n"
 
 
 def _markdown(rows: Sequence[Row]) -> str:
     def escape(text: str) -> str:
-        """An underscore inside a word is no markup."""
+        """Escape Markdown's markup, which tabulate does not do. An underscore inside a word is not markup."""
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    cells, texts = _cells(rows, escape, "±"), 2 + len(rows[0].settings)
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * (width - 1) + "-:"[column >= texts] for column, width in enumerate(widths)])
-    lines = ((f"{cell:{'<>'[column >= texts]}{widths[column]}}" for column, cell in enumerate(line)) for line in cells)
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return _tabulate(rows, "pipe", escape, "±")
 
 
 def _latex(rows: Sequence[Row]) -> str:
     def escape(text: str) -> str:
-        text = re.sub(r"[\\~^<>|&%$#_{}]", lambda m: "\\" + (LATEX[m[0]] + "{}" if m[0] in LATEX else m[0]), text)
-        return "{}" + text if text.startswith(("[", "*")) else text  # The line before would take it for an argument.
+        r"""Escape LaTeX's markup. The \\ that ends the line before would take a leading [ or * as its argument."""
+        return ("{}" if text.startswith(("[", "*")) else "") + text.translate(LATEX_ESCAPES)
 
-    head, *body = (" & ".join(line) + r" \\" for line in _cells(rows, escape, r"$\pm$"))
-    columns = "l" * (2 + len(rows[0].settings)) + "r" * (1 + len(rows[0].scores))
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    padded = _tabulate(rows, "latex_raw", escape, r"$\pm$")  # The "latex" style would escape the $\pm$ too.
+    return "".join(" ".join(line.split()) + "\n" for line in padded.splitlines())
 
 
-def _numbers(rows: Sequence[Row]) -> tuple[str, list[list[object]]]:
-    """A header and its lines, with a column each for a score's mean and deviation."""
+def _csv_rows(rows: Sequence[Row]) -> tuple[str, list[list[object]]]:
+    """Return the CSV header and rows. Each score has one column for its mean and one for its standard deviation."""
     names = [
         re.sub(r"\W+", "_", heading.lower().replace("k-m", "km").replace("*", " separate"))
         for heading in rows[0].scores
@@ -95,23 +96,23 @@ def _numbers(rows: Sequence[Row]) -> tuple[str, list[list[object]]]:
     header = [outputs.COMPARISON, *rows[0].settings, *(f"{name}_{part}" for name in names for part in ("mean", "sd"))]
     lines: list[list[object]] = []
     for row in rows:
-        figures = (value and round(value, 4) for score in row.scores.values() for value in score or (None, None))
-        lines.append([row.method, row.count, len(row.runs), *row.settings.values(), *figures])
+        numbers = (value and round(value, 4) for score in row.scores.values() for value in score or (None, None))
+        lines.append([row.method, row.count, len(row.runs), *row.settings.values(), *numbers])
     return ",".join(header), lines
 
 
 def _plot(rows: Sequence[Row], form: str) -> bytes:
-    """A panel for each accuracy, by session, with bars of one standard deviation."""
+    """Plot each accuracy against the session in a panel of its own, with error bars of one standard deviation."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     headings = [name for name in rows[0].scores if name != "Categories"]
     columns = 4 if "New-N" in headings else 3
-    lines = -(-len(headings) // columns)
-    figure = Figure(figsize=(3.4 * columns, 2.8 * lines + 0.25 * len(rows)), dpi=150, layout="constrained")
+    panel_rows = -(-len(headings) // columns)
+    figure = Figure(figsize=(3.4 * columns, 2.8 * panel_rows + 0.25 * len(rows)), dpi=150, layout="constrained")
     handles: dict[int, Any] = {}
     for position, heading in enumerate(headings, 1):
-        axes = figure.add_subplot(lines, columns, position, title=heading, xlabel="Session", ylabel="Percent")
+        axes = figure.add_subplot(panel_rows, columns, position, title=heading, xlabel="Session", ylabel="Percent")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for number, (row, marker) in enumerate(zip(rows, cycle("os^Dv<>"))):
             curve = row.curves[heading]

@@ -179,7 +179,7 @@ def test_users_text_stays_text(swept, tmp_path):
     outputs = [tmp_path / f"out.{suffix}" for suffix in ("md", "tex", "csv", "png")]
     ncenet.compare(tmp_path / "a", outputs)
     assert r"| =a\|\<b\>\_\$x^{\$%.py |" in outputs[0].read_text()
-    assert r"=a\textbar{}\textless{}b\textgreater{}\_\$x\textasciicircum{}\{\$\%.py &" in outputs[1].read_text()
+    assert r"=a\textbar{}\ensuremath{<}b\ensuremath{>}\_\$x\^{}\{\$\%.py &" in outputs[1].read_text()
     assert table(outputs[2])[0]["method"] == "'=a|<b>_$x^{$%.py"
 
 
