@@ -1,10 +1,12 @@
-"""Images sorted into a folder for each category."""
+"""Export images into one folder for each category."""
 
 import re
 import shutil
 import tempfile
 import unicodedata
 from pathlib import Path, PurePosixPath
+
+from pathvalidate import sanitize_filename
 
 from ncenet.catalogue.predictions import Predictions
 from ncenet.data.collection import Collection
@@ -14,33 +16,34 @@ from ncenet.files import occupied, publish, writing
 from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, SKIPPED_FILE, write_skipped
 from ncenet.progress import bar
 
-NAME_BYTES = 200
-UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. -]|[. ]$')  # On any common file system, or to a shell.
-RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+STEM_BYTES, SUFFIX_BYTES = 200, 21  # They leave room for a number within a file system's 255 bytes.
+# A leading dot hides a file, a leading hyphen reads as an option, and Windows drops outer spaces and a last dot.
+UNSAFE_ENDS = re.compile(r"^[. -]|[. ]$")
 
 
 def check_free(folder: Path) -> None:
+    """Check that `folder` is empty or does not exist."""
     if occupied(folder):
         raise NcenetError(f"{folder} is not an empty folder, and an export replaces nothing. Choose another --out.")
 
 
 def sort_into(folder: Path, images: Collection, predictions: Predictions, link: bool) -> None:
-    """Nothing shows in the folder until every image is written."""
-    folders = _Names(EXPORT_UNKNOWN, SKIPPED_FILE)
+    """Copy or link each image into its category's subfolder. The subfolders appear once every image is written."""
+    folder_names = _UniqueNames(EXPORT_UNKNOWN, SKIPPED_FILE)
     categories = sorted({(row.category_id, row.category) for row in predictions.rows})
-    places = {id_: folders.take(name) for id_, name in categories}
-    files = {place: _Names() for place in (EXPORT_UNKNOWN, *places.values())}
+    subfolders = {id_: folder_names.claim(name) for id_, name in categories}
+    file_names = {subfolder: _UniqueNames() for subfolder in (EXPORT_UNKNOWN, *subfolders.values())}
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        # By these digests, a later command tells the copies from images that were added since.
+        # A later command uses these digests to tell the exported images from those that were added since.
         publish(folder / EXPORT_MARK, "".join(f"{bytes(one).hex()}\n" for one in images.digests).encode())
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             staging = Path(scratch)
             write_skipped(staging / SKIPPED_FILE, predictions.skipped)
             for index, row in enumerate(bar("Exporting", "images", predictions.rows)):
-                place = EXPORT_UNKNOWN if row.unknown else places[row.category_id]
+                subfolder = EXPORT_UNKNOWN if row.unknown else subfolders[row.category_id]
                 name = PurePosixPath(without_gz(row.path))
-                target = staging / place / files[place].take(name.stem, name.suffix)
+                target = staging / subfolder / file_names[subfolder].claim(name.stem, name.suffix)
                 target.parent.mkdir(exist_ok=True)
                 if not (original := images.file(index)):
                     target.write_bytes(images.read(index))
@@ -53,26 +56,31 @@ def sort_into(folder: Path, images: Collection, predictions: Predictions, link: 
                 entry.replace(folder / entry.name)
 
 
-class _Names:
-    """Safe names within one folder, which differ even where letter case and the form of accents are ignored."""
+class _UniqueNames:
+    """The names in one folder. They differ even on a file system that ignores case and the Unicode form of accents."""
 
     def __init__(self, *taken: str) -> None:
         self._uses = dict.fromkeys(taken, 1)
 
-    def take(self, stem: str, suffix: str = "") -> str:
-        stem = UNSAFE.sub("_", _cut(stem, NAME_BYTES))
-        stem, suffix = "_" * bool(RESERVED.match(stem)) + stem, suffix[:1] + UNSAFE.sub("_", _cut(suffix[1:], 20))
+    def claim(self, stem: str, suffix: str = "") -> str:
+        """Return a safe name that is not yet in use, with a number such as " (2)" after the stem if it needs one."""
+        stem = _sanitise(UNSAFE_ENDS.sub("_", stem), STEM_BYTES) or "_"
+        suffix = _sanitise(suffix, SUFFIX_BYTES).rstrip(".")
         name = stem + suffix
-        first = _folded(name)
+        wanted = _folded(name)
         while _folded(name) in self._uses:
-            self._uses[first] += 1
-            name = f"{stem} ({self._uses[first]}){suffix}"
+            self._uses[wanted] += 1
+            name = f"{stem} ({self._uses[wanted]}){suffix}"
         self._uses[_folded(name)] = 1
         return name
 
 
-def _cut(text: str, size: int) -> str:
-    return text.encode(errors="replace")[:size].decode(errors="ignore")
+def _sanitise(text: str, max_bytes: int) -> str:
+    """Make `text` valid in a file name on Linux, macOS and Windows."""
+    text = text.encode(errors="replace").decode()  # pathvalidate fails on a name whose bytes are not UTF-8.
+    for _ in range(2):  # One pass can leave a reserved name such as CON, or exceed the limit while it mends one.
+        text = sanitize_filename(text, "_", max_len=max_bytes, fs_encoding="utf-8")
+    return text
 
 
 def _folded(name: str) -> str:
