@@ -85,12 +85,27 @@ def week(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stages(tiny, week, tmp_path_factory):
-    """A run after `fit` and after `discover`, with the labelled images deleted in between."""
-    folder = tmp_path_factory.mktemp("stages")
+def usual(tiny):
+    """The tiny model with the default method, as users get it: sessions do not train."""
+    return {key: value for key, value in tiny.items() if not key.startswith("incremental.")}
+
+
+@pytest.fixture(scope="session")
+def stages(usual, week, tmp_path_factory):
+    return fit_and_discover(usual, week, tmp_path_factory.mktemp("stages"))
+
+
+@pytest.fixture(scope="session")
+def trained_stages(tiny, week, tmp_path_factory):
+    """The same with NCENet's sessions."""
+    return fit_and_discover(tiny, week, tmp_path_factory.mktemp("trained"))
+
+
+def fit_and_discover(settings, week, folder):
+    """Keep a run after `fit` and after `discover`, with the labelled images deleted in between."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCENET_CACHE", str(folder / "cache"))
-        ncenet.fit(class_folders(folder / "labelled", classes=6, count=10), folder / "fitted", overrides=tiny)
+        ncenet.fit(class_folders(folder / "labelled", classes=6, count=10), folder / "fitted", overrides=settings)
         shutil.rmtree(folder / "labelled")
         ncenet.discover(shutil.copytree(folder / "fitted", folder / "grown"), week)
     return folder

@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+
+from ncenet.runs.checkpoints import load_weights
+from ncenet.runs.store import RunStore
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -87,10 +89,11 @@ def command(program, *arguments, env=None, file_limit=None, cwd=ROOT):
 
 
 def saved_weights(run):
+    store = RunStore(Path(run))
     return {
-        f"{path.parent.name}/{name}": tensor
-        for path in sorted(Path(run).glob("sessions/*/model.safetensors"))
-        for name, tensor in load_file(path).items()
+        f"{session}/{name}": tensor
+        for session in store.trained_sessions()
+        for name, tensor in load_weights(store, session).items()
     }
 
 
@@ -103,6 +106,18 @@ def assert_same_weights(run, other, tolerance=0.0):
 def snapshot(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def spy(monkeypatch, owner, name):
+    """Return a list that gets the positional arguments of every later call. The function still runs."""
+    original, calls = getattr(owner, name), []
+
+    def recorded(*arguments, **options):
+        calls.append(arguments)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, recorded)
+    return calls
 
 
 def randomise(model, seed=0):

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import ncenet
 from ncenet.cli import app
 from ncenet.cli.options import parse_settings
-from ncenet.recipes import load_config
 from ncenet.config import load_protocol
+from ncenet.recipes import load_config
 from ncenet.runs.metadata import changes
 from ncenet.runs.store import RunStore
 from tests.support import ROOT, class_folders, command, loose_images, table, words
@@ -35,13 +35,13 @@ def commands(block):
 
 
 @pytest.fixture
-def desk(tiny, tmp_path, monkeypatch):
+def desk(usual, tmp_path, monkeypatch):
     """The folders that the pages name, and a recipe that needs no download."""
     monkeypatch.chdir(tmp_path)
     class_folders(tmp_path / "labelled", classes=6, count=10)
     loose_images(tmp_path / "week-1", dict.fromkeys(range(6), 8) | {6: 40, 7: 30}, start=100)
     loose_images(tmp_path / "week-2", dict.fromkeys(range(8), 2), start=500)
-    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({key: str(value) for key, value in tiny.items()}))
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({key: str(value) for key, value in usual.items()}))
     return tmp_path
 
 

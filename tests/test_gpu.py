@@ -22,6 +22,13 @@ def gpus():
 
 
 @pytest.fixture(scope="module")
+def several_gpus(gpus):
+    if gpus < 2:
+        pytest.skip("needs two GPUs")
+    return gpus
+
+
+@pytest.fixture(scope="module")
 def fresh(tiny):
     """Without the cache, whose float16 would magnify the last bit of a GPU's sums."""
     return tiny | {"cache.views": 0}
@@ -53,8 +60,15 @@ def test_a_whole_run(gpus, data, tiny, tmp_path, config, precision, views):
 
 
 @pytest.mark.parametrize("config", ["multi_gpu", "zero1", "zero2", "zero3", "zero3 --offload_optimizer_device cpu"])
-def test_all_gpus_in_chunks_give_the_weights_of_one(one_gpu, data, fresh, tmp_path, config):
+def test_all_gpus_in_chunks_give_the_weights_of_one(several_gpus, one_gpu, data, fresh, tmp_path, config):
     launch(config, data, tmp_path / "run", fresh | {"chunk_size": 1}, env=WITH_GPUS)
+    assert json.loads((tmp_path / "run/run.json").read_text())["hardware"].startswith(f"{several_gpus} x ")
+    assert_same_weights(tmp_path / "run", one_gpu, 1e-5)
+
+
+@pytest.mark.parametrize("config", ["one_gpu", "zero1", "zero2", "zero3", "zero3 --offload_optimizer_device cpu"])
+def test_one_gpu_in_chunks_gives_the_same_weights(one_gpu, data, fresh, tmp_path, config):
+    launch(f"{config} --num_processes 1", data, tmp_path / "run", fresh | {"chunk_size": 1}, env=WITH_GPUS)
     assert_same_weights(tmp_path / "run", one_gpu, 1e-5)
 
 
@@ -65,9 +79,7 @@ def test_sigterm_under_zero_resumes_on_one_gpu(one_gpu, data, fresh, tmp_path):
     assert_same_weights(tmp_path / "run", one_gpu, 1e-5)
 
 
-def test_a_dead_rank_does_not_leave_nccl_waiting(gpus, data, tiny, tmp_path):
-    if gpus < 2:
-        pytest.skip("needs two GPUs")
+def test_a_dead_rank_does_not_leave_nccl_waiting(several_gpus, data, tiny, tmp_path):
     probe = {"signal": {"number": signal.SIGKILL, "count": 3, "rank": 1}}
     assert "died or stopped" in launch("multi_gpu", data, tmp_path / "run", tiny, probe=probe, env=WITH_GPUS, status=1)
 
@@ -92,7 +104,7 @@ def test_cuda_reports_no_wait_in_a_step(gpus, data, tiny, tmp_path, settings):
     script = """
 import torch
 from ncenet.cli import main
-from ncenet.training.trainer import Trainer
+from ncenet.training.trainer import Trainer, survey
 step = Trainer.step
 def strict(trainer, number):
     torch.cuda.set_sync_debug_mode("error" if number else "default")
@@ -112,3 +124,13 @@ def test_the_benchmark(gpus, tiny):
     process = command("ncenet", "benchmark", *arguments, env=WITH_GPUS)
     assert process.returncode == 0, process.stderr
     assert "x tuned" in process.stdout
+
+
+def test_a_loaded_model_gives_the_cpus_answers(gpus, stages, week):
+    script = """
+import sys, ncenet
+gpu, cpu = (ncenet.load(sys.argv[1], device=device).embed(sys.argv[2]) for device in (None, "cpu"))
+print((gpu * cpu).sum(1).min())
+"""
+    process = command("python", "-c", script, stages / "grown", week, env=WITH_GPUS)
+    assert float(process.stdout) > 0.999, process.stderr

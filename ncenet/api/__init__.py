@@ -1,4 +1,4 @@
-"""The Python API. Each function imports its slow libraries late, so that most mistakes in its arguments show at once."""
+"""The Python API. Each function imports its slow libraries late, so that most mistakes show at once."""
 
 from ncenet.api.benchmarks import evaluate, prepare, train
 from ncenet.api.comparisons import compare, sweep

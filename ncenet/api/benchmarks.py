@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ncenet.errors import NcenetError
 from ncenet.files import user_path
 from ncenet.progress import note
-from ncenet.runtime.job import job
 from ncenet.runtime.first_rank import on_first_rank
+from ncenet.runtime.job import job
 
 if TYPE_CHECKING:
     from ncenet.data.manifest import Manifest

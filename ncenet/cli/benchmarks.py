@@ -9,8 +9,8 @@ from typer import Argument, Option
 from ncenet import api
 from ncenet.cli.options import Recipe, Settings, parse_settings
 from ncenet.reporting import terminal
-from ncenet.runtime.job import job
 from ncenet.runtime.first_rank import on_first_rank
+from ncenet.runtime.job import job
 
 app = typer.Typer()
 

@@ -5,7 +5,7 @@ import math
 import re
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pillow_heif
@@ -52,7 +52,8 @@ class Picture:
 
     def __init__(self, content: bytes, least_side: int) -> None:
         """A large JPEG will decode at a fraction of its size, with at least `least_side` pixels on each side."""
-        self._content, self._image, self._page = content, None, None
+        self._image: Image.Image | None = None
+        self._content, self._page = content, None
         index = 0
         if content.startswith(TIFF_STARTS):
             import tifffile
@@ -87,7 +88,7 @@ class Picture:
 
             values = imagecodecs.png_decode(content)
             return Deep(values) if values.shape[2] == 3 else Deep(values[..., :-1], values[..., -1])
-        if content.startswith(b"P6") and (tile := image.tile[0]).args == ("RGB", 2**16 - 1):
+        if content.startswith(b"P6") and (tile := cast(ImageFile.ImageFile, image).tile[0]).args == ("RGB", 2**16 - 1):
             values = np.frombuffer(content, ">u2", 3 * self.area, tile.offset).astype(np.uint16)
             return Deep(values.reshape(image.height, image.width, 3))
         image.load()

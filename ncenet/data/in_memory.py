@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import IO, Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from ncenet.files import user_path
 
 OneImage = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray
 Images = OneImage | Iterable[OneImage]
+_Decoded = tuple[str, np.ndarray, bool]  # An image's name, its pixels, and whether it is blank.
 GROUP_IMAGES = 256
 CHANNELS = (1, 3, 4)
 BYTES = bytes | bytearray | memoryview
@@ -57,15 +58,16 @@ def in_memory_groups(given: Images, decoding: Decoding) -> Iterator[InMemoryImag
     items = enumerate(_items(given))
     with images.decoders() as threads:
         while True:
-            results: list[Callable[[], tuple[str, np.ndarray, bool]]] = []
+            results: list[Future[_Decoded] | _Decoded] = []
             for position, item in itertools.islice(items, GROUP_IMAGES):
                 if isinstance(item, str | os.PathLike | bytes):
-                    results.append(threads.submit(_decode, position, item, decoding).result)
+                    results.append(threads.submit(_decode, position, item, decoding))
                 else:  # An iterator may reuse this object for its next image, so it is read at once.
-                    results.append(partial(tuple, _decode(position, item, decoding)))
+                    results.append(_decode(position, item, decoding))
             if not results:
                 return
-            yield InMemoryImages(*zip(*(result() for result in results), strict=True))
+            decoded = (result.result() if isinstance(result, Future) else result for result in results)
+            yield InMemoryImages(*zip(*decoded, strict=True))
 
 
 def _items(given: Any) -> Iterable[Any]:
@@ -73,11 +75,10 @@ def _items(given: Any) -> Iterable[Any]:
         return [given]
     if getattr(given, "ndim", None) in (2, 3):  # An array of one dimension may be a column of paths.
         return [given]
-    return given if isinstance(given, Iterable) and getattr(given, "ndim", 1) else [given]
+    return given if isinstance(given, Iterable) and getattr(given, "ndim", None) != 0 else [given]
 
 
-def _decode(position: int, item: Any, decoding: Decoding) -> tuple[str, np.ndarray, bool]:
-    """Return an item's name, its pixels, and whether it is blank."""
+def _decode(position: int, item: Any, decoding: Decoding) -> _Decoded:
     origin = os.fsdecode(item) if isinstance(item, str | os.PathLike) else str(position)
     try:
         source = _source(item)

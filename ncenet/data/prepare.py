@@ -130,7 +130,7 @@ def _check_and_spool(samples: Iterable[Sample], spool: IO[bytes], staging: Path)
     found: list[_Image] = []
     skipped: dict[str, str] = {}
     example = ""  # The first image that needs backbone.pixels=displayed.
-    for sample, (content, extension, _, needs_display) in screen(samples, skipped, CHECK_DECODING):
+    for sample, content, (extension, _, needs_display) in screen(samples, skipped, CHECK_DECODING):
         if needs_display and not example:
             example = sample.origin
         place = spool.tell(), len(content)

@@ -177,7 +177,7 @@ def _without_collapse(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray
 
 
 def _outlier_threshold(cosines: np.ndarray) -> float:
-    """Return a low quantile of `cosines`. A small sample misses the tail, so it also gets Student's prediction bound."""
+    """Return a low quantile of `cosines`. A small sample misses the tail, so use Student's bound if lower."""
     count, quantile = len(cosines), float(np.quantile(cosines, UNKNOWN_SHARE))
     if not 1 < count < FEW_HELD_OUT:
         return quantile

@@ -35,9 +35,7 @@ class Covariance:
         """Return the covariance of both samples' residuals together. The centre stays."""
         degrees_of_freedom = self.degrees_of_freedom + other.degrees_of_freedom
         share = other.degrees_of_freedom / max(1, degrees_of_freedom)
-        return type(self)(
-            self.centre, self.matrix + share * (other.matrix - self.matrix), degrees_of_freedom
-        )
+        return type(self)(self.centre, self.matrix + share * (other.matrix - self.matrix), degrees_of_freedom)
 
     @cached_property
     def space(self) -> WhitenedSpace:

@@ -65,7 +65,7 @@ class Prototypes:
 
 
 def _divide(points: np.ndarray, pinned: np.ndarray, more: int, random: np.random.Generator) -> np.ndarray:
-    """Return each point's prototype: one of the `pinned` directions, or one of up to `more` that are numbered after them."""
+    """Return each point's prototype: one of the `pinned` directions, or one of up to `more` new ones after them."""
     cosines = points @ pinned.T
     if more > 0:
         starts = points[random.choice(len(points), more, replace=False)]

@@ -41,7 +41,9 @@ class Extractor:
         """Return a tail's output as [images, width] on the device. `label` names the progress bar."""
         return self._run([tail], images, label)[:, 0]
 
-    def extract(self, tails: Sequence[nn.Module], images: ImageSet, label: str, parts: tuple[str, ...]) -> list[Features]:
+    def extract(
+        self, tails: Sequence[nn.Module], images: ImageSet, label: str, parts: tuple[str, ...]
+    ) -> list[Features]:
         """Return each tail's features with the named `parts`, from one pass over the tokens."""
         frozen = [name for name in parts if name in FROZEN]
         outputs = self._run([*(self._frozen_encoders[name] for name in frozen), *tails], images, label)

@@ -21,8 +21,8 @@ from ncenet.models.backbone import Backbone
 from ncenet.models.trunk import pass_size
 from ncenet.progress import bar
 from ncenet.runtime import collectives, sigterm
-from ncenet.runtime.precision import DTYPES, Runtime
 from ncenet.runtime.collectives import Rows
+from ncenet.runtime.precision import DTYPES, Runtime
 from ncenet.runtime.transfers import download, upload
 
 FILL_ROUND_SECONDS = 10
@@ -45,7 +45,9 @@ class TokenLoader:
             "preprocessing": backbone.augmenter.about,
         } | ({"compiled": True} if config.compile else {})
         budget = config.cache.budget_gb * GB
-        self.store = TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views and use_cache else None
+        self.store = (
+            TokenStore(cache_root(), about, backbone.token_shape, budget) if self._views and use_cache else None
+        )
         self._resident: DeviceTokenCache | None = None
         self._pixels = PixelCache(0)
         self._in_flight: tuple[list[Key], Callable[[], list[np.ndarray]]] | None = None

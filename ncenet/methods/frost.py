@@ -136,7 +136,13 @@ class AutoNovel(FRoST):
 
     distils = False
     recipe_changes: ClassVar = FRoST.recipe_changes
-    unused_keys = (*FRoST.unused_keys, "frost.self_training", "frost.replay", "frost.replay_features", "frost.distillation")
+    unused_keys = (
+        *FRoST.unused_keys,
+        "frost.self_training",
+        "frost.replay",
+        "frost.replay_features",
+        "frost.distillation",
+    )
 
     def __init__(self, config: Config, backbone: Backbone, classes: Sequence[int]) -> None:
         super().__init__(config, backbone, classes)

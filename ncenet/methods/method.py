@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ncenet.config import Config
 from ncenet.config.schema import RESNET, Section, StageConfig
 from ncenet.errors import NcenetError
-from ncenet.runtime.collectives import Rows
 from ncenet.models.backbone import Backbone
+from ncenet.runtime.collectives import Rows
 
 Losses = dict[str, Tensor]  # Scalar losses by name. The one called "total" is minimised.
 

@@ -15,7 +15,7 @@ def span_ranks(model: nn.Module) -> None:
     if collectives.world_size() > 1:
         for layer in model.modules():
             if is_batch_norm(layer):
-                layer.forward = MethodType(_forward, layer)  # type: ignore[method-assign]
+                layer.forward = MethodType(_forward, layer)
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,9 @@ def load_backbone(config: schema.BackboneConfig, pretrained: bool = True, class_
         return split_vit(create_vit(config, pretrained), config, class_token_only)
     shape = 3, config.image_size, config.image_size
     augmenter = Augmenter.of(config, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-    return Backbone(NoTrunk(), ResNet().float(), augmenter, shape, ResNet.WIDTH, config.name, config.name, from_scratch=True)
+    return Backbone(
+        NoTrunk(), ResNet().float(), augmenter, shape, ResNet.WIDTH, config.name, config.name, from_scratch=True
+    )
 
 
 def create_vit(config: schema.BackboneConfig, pretrained: bool = True) -> Any:

@@ -14,12 +14,12 @@ from ncenet import api
 from ncenet.data.images import digest
 from ncenet.data.views import CENTRE
 from ncenet.errors import NcenetError
-from ncenet.workflows.open_run import Encoders, open_encoders
 from ncenet.models.loading import create_vit
 from ncenet.perf.commands import time_command
 from ncenet.perf.images import class_folders, empty_cache, scratch
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
 from ncenet.perf.timing import seconds_each, seconds_of
+from ncenet.workflows.open_run import Encoders, open_encoders
 
 IMAGES, CATEGORIES = 3500, 100
 NEW_SHARE, LABELLED_IMAGES = 0.2, 20
@@ -56,7 +56,8 @@ def measure_predict(plan: Plan) -> Table:
         }
     for row in rows.values():
         row |= {"Images/s": count / row["Seconds"], "Share, %": 100 * count / row["Seconds"] / bare}
-    title = f"Predict: {model_name(encoders.models.config)}, {count:,} PNG files of 32 px, {encoders.extractor.runtime.precision}"
+    config = encoders.models.config
+    title = f"Predict: {model_name(config)}, {count:,} PNG files of 32 px, {config.precision}"
     return Table(title, rows, ["The bare backbone is timm's model at that precision, on tensors that are ready."])
 
 
@@ -70,8 +71,10 @@ def measure_loaded(plan: Plan) -> Table:
             "bare backbone": 1 / _bare_rate(plan, encoders, 1),
             "model.predict": seconds_each(lambda: model.predict(photo), plan.seconds),
         }
-    rows = {case: {"Milliseconds": 1000 * one, "x bare": one / seconds["bare backbone"]} for case, one in seconds.items()}
-    about = f"one PIL image of {PHOTO_SIZE[0]} x {PHOTO_SIZE[1]} px, {encoders.extractor.runtime.precision}"
+    rows = {
+        case: {"Milliseconds": 1000 * one, "x bare": one / seconds["bare backbone"]} for case, one in seconds.items()
+    }
+    about = f"one PIL image of {PHOTO_SIZE[0]} x {PHOTO_SIZE[1]} px, {encoders.models.config.precision}"
     return Table(f"Loaded: {model_name(encoders.models.config)}, {about}", rows)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ncenet.config import Config
+from ncenet.methods.ncenet import Bckd, Ncrl
 
 
 class LiteralModel(nn.Module):
@@ -46,10 +47,10 @@ def incremental_loss(student: nn.Module, teacher: nn.Module, images: Tensor, con
     ncrl = bckd = images.new_zeros(())
     for view in (0, 1):
         with torch.no_grad():
-            neighbours = (z[view] @ z[view].T).topk(config.ncrl.neighbours).indices
+            neighbours = (z[view] @ z[view].T).topk(config.section(Ncrl).neighbours).indices
             commonalities = z[view][neighbours].mean(1)
-            target = F.softmax(z[view] @ commonalities.T / config.ncrl.temperature, dim=1)
+            target = F.softmax(z[view] @ commonalities.T / config.section(Ncrl).temperature, dim=1)
         ncrl = ncrl + F.cross_entropy(z[1 - view] @ commonalities.T, target) / 2
-        logits = z[view] @ z_old[view].T / config.bckd.temperature
+        logits = z[view] @ z_old[view].T / config.section(Bckd).temperature
         bckd = bckd + (F.cross_entropy(logits, same) + F.cross_entropy(logits.T, same)) / 4
-    return config.ncrl.weight * ncrl + (1 - config.ncrl.weight) * bckd
+    return config.section(Ncrl).weight * ncrl + (1 - config.section(Ncrl).weight) * bckd

@@ -8,7 +8,6 @@ from itertools import accumulate
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ncenet.workflows.open_run import open_encoders
 from ncenet.models.trunk import pass_size
 from ncenet.perf.images import random_images, scratch
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
@@ -16,6 +15,7 @@ from ncenet.runs.store import RunStore
 from ncenet.runtime import collectives
 from ncenet.runtime.precision import start_runtime
 from ncenet.training.loop import train_session
+from ncenet.workflows.open_run import open_encoders
 
 
 def measure_memory(plan: Plan) -> Table:

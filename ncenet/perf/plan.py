@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from ncenet.config import Config
-from ncenet.recipes import load_config
 from ncenet.errors import NcenetError
+from ncenet.recipes import load_config
 from ncenet.runtime import launcher
 
 # Each part is the function `measure_PART` of a module. Those on training run on any number of ranks.
@@ -59,6 +59,8 @@ class Plan:
 
     def ncenet_config(self, recipe: str, settings: Mapping[str, Any] | None = None) -> Config:
         config = self.config(recipe, settings)
+        if config.method == "frozen":  # It is NCENet without incremental epochs.
+            config = config.model_copy(update={"method": "ncenet"})
         if config.method != "ncenet":
             raise NcenetError(f"This part of the benchmark is for method=ncenet, not {config.method}.")
         return config

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from ncenet.workflows.open_run import open_encoders
 from ncenet.perf.images import empty_cache, random_images, scratch
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
 from ncenet.perf.step import against
 from ncenet.perf.timing import seconds_of
 from ncenet.runs.store import RunStore
 from ncenet.training.loop import train_session
+from ncenet.workflows.open_run import open_encoders
 
 IMAGES = 3500
 

@@ -10,16 +10,17 @@ import torch
 from ncenet.config import Config
 from ncenet.data.shards import ImageSet
 from ncenet.errors import NcenetError, brief
-from ncenet.workflows.open_run import open_encoders
+from ncenet.methods.ncenet import Ncrl
 from ncenet.perf.baselines import Baseline
 from ncenet.perf.images import random_images
 from ncenet.perf.plan import Plan, Table, model_name, with_epochs, with_views
 from ncenet.perf.timing import seconds_each
 from ncenet.progress import note
-from ncenet.runtime.torch_internals import is_compile_error
 from ncenet.runtime import collectives
 from ncenet.runtime.precision import Runtime, start_runtime
+from ncenet.runtime.torch_internals import is_compile_error
 from ncenet.training.trainer import Trainer
+from ncenet.workflows.open_run import open_encoders
 
 WARM_UP_IMAGES = 8  # For each rank on a CPU, where a whole step takes minutes.
 GPU_WARM_UP_STEPS = 20  # They also use up what a DataLoader has made ahead.
@@ -28,11 +29,11 @@ GPU_WARM_UP_STEPS = 20  # They also use up what a DataLoader has made ahead.
 def measure_step(plan: Plan) -> Table:
     config = with_views(with_epochs(plan.ncenet_config("paper"), 1, 1), 0)
     runtime, ranks = start_runtime(config.precision), collectives.world_size()
-    if plan.baselines and config.batch_size < ranks * config.ncrl.neighbours:
-        raise NcenetError(f"The baselines need ncrl.neighbours={config.ncrl.neighbours} images on each rank.")
+    if plan.baselines and config.batch_size < ranks * config.section(Ncrl).neighbours:
+        raise NcenetError(f"The baselines need ncrl.neighbours={config.section(Ncrl).neighbours} images on each rank.")
     seconds, remarks = {}, []
     with random_images(config.batch_size) as images:
-        few = images[np.arange(len(images))[: ranks * max(WARM_UP_IMAGES, config.ncrl.neighbours)]]
+        few = images[np.arange(len(images))[: ranks * max(WARM_UP_IMAGES, config.section(Ncrl).neighbours)]]
         for name, precision in (("literal", "fp32"), ("tuned", runtime.precision)) if plan.baselines else ():
             note(f"Timing the {name} step.")
             try:

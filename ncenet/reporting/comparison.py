@@ -12,8 +12,8 @@ from ncenet.config.schema import is_file_method
 from ncenet.errors import NcenetError
 from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
-from ncenet.runs.migrations import fill_benchmarks
 from ncenet.runs.metadata import FREE_KEYS, RunMetadata
+from ncenet.runs.migrations import fill_benchmarks
 from ncenet.runs.store import RunStore
 
 # The columns of each kind of score: its part of results.json, and the headings of its fields.
@@ -137,7 +137,9 @@ def _identity(run: _Run) -> dict[str, Any]:
     from ncenet.methods.registry import without_unused_sections
 
     metadata, ignored = run.metadata, FREE_KEYS | SEEDS
-    settings = {key: value for key, value in flatten(without_unused_sections(metadata.config)).items() if key not in ignored}
+    settings = {
+        key: value for key, value in flatten(without_unused_sections(metadata.config)).items() if key not in ignored
+    }
     inputs = {"weights": metadata.backbone_checksum, "code": metadata.method_checksum}
     return settings | inputs | {"method": _name(run), "data": metadata.benchmark or metadata.data_checksum}
 

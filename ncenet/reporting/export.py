@@ -15,18 +15,21 @@ from ncenet.errors import NcenetError
 from ncenet.files import occupied, publish, writing
 from ncenet.outputs import EXPORT_MARK, EXPORT_UNKNOWN, SKIPPED_FILE, write_skipped
 from ncenet.progress import bar
+from ncenet.runtime.first_rank import on_first_rank
 
 STEM_BYTES, SUFFIX_BYTES = 200, 21  # They leave room for a number within a file system's 255 bytes.
 # A leading dot hides a file, a leading hyphen reads as an option, and Windows drops outer spaces and a last dot.
 UNSAFE_ENDS = re.compile(r"^[. -]|[. ]$")
 
 
+@on_first_rank
 def check_free(folder: Path) -> None:
     """Check that `folder` is empty or does not exist."""
     if occupied(folder):
         raise NcenetError(f"{folder} is not an empty folder, and an export replaces nothing. Choose another --out.")
 
 
+@on_first_rank
 def sort_into(folder: Path, images: Collection, predictions: Predictions, link: bool) -> None:
     """Copy or link each image into its category's subfolder. The subfolders appear once every image is written."""
     folder_names = _UniqueNames(EXPORT_UNKNOWN, SKIPPED_FILE)

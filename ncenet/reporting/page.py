@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 
 from ncenet.catalogue.thumbnails import SHOWN
-from ncenet.discovery.clusters import NONE, group_sums
 from ncenet.discovery.catalogue import Catalogue
+from ncenet.discovery.clusters import NONE, group_sums
 from ncenet.discovery.whitening import unit
 from ncenet.outputs import REPORT, write_output
 from ncenet.reporting import figures
 from ncenet.runs.catalogue_store import CATALOGUE, CatalogueStore, Thumbnail
+from ncenet.runs.edit_log import EditLog
 from ncenet.runs.store import reading
 from ncenet.runtime.first_rank import on_first_rank
-from ncenet.runs.edit_log import EditLog
 
 
 @on_first_rank

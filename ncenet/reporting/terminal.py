@@ -77,7 +77,9 @@ def show_discovery(discovery: "Discovery") -> None:
         if count:
             show_categories(discovery.new)
         if discovery.repeats:
-            show(f"{discovery.repeats} image(s) are copies or were in an earlier session, so they were not learnt again.")
+            show(
+                f"{discovery.repeats} image(s) are copies or were in an earlier session, so they were not learnt again."
+            )
     show_predictions(discovery.predictions, discovery.assignments)
 
 

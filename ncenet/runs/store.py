@@ -72,7 +72,7 @@ class RunStore:
         publish(self.path / RUN_RECORD, metadata.model_dump_json(indent=1).encode())
 
     def continued(self, config: Config, data_checksum: str | None = None) -> Config:
-        """Check that `config` may start or continue this run, and return it with the run's values in place of `auto`."""
+        """Check that `config` may start or continue this run, and return it with the run's values for `auto`."""
         started, has_weights = self.metadata(), self._has_weights()
         if started is None:
             if on_first_rank(occupied)(self.path):

@@ -9,14 +9,15 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 _alone = ContextVar("alone", default=False)
 _joined = False
 
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Mark the span in which every process of the job runs the same code."""
+    """Tell `on_first_rank` that every process of the job is running the same code in this block."""
     global _joined
     _joined = True
     try:

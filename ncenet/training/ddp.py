@@ -20,7 +20,14 @@ MOMENTUM = "momentum_buffer"
 
 
 class Backend:
-    def __init__(self, accelerator: Accelerator, runtime: Runtime, objective: Objective, settings: OptimizerConfig, start: Checkpoint) -> None:
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        runtime: Runtime,
+        objective: Objective,
+        settings: OptimizerConfig,
+        start: Checkpoint,
+    ) -> None:
         self._accelerator, self._weights, self._settings = accelerator, objective.weights, settings
         momentum = start.tensors.get("momentum") or {name: torch.zeros(w.shape) for name, w in self._weights.items()}
         self._sgd = torch.optim.SGD(self._weights.values(), 0, **settings.model_dump(), fused=True)

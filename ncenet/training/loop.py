@@ -13,15 +13,15 @@ from ncenet.data.shards import ImageSet
 from ncenet.errors import NcenetError
 from ncenet.evaluation.clustering import validation_accuracy
 from ncenet.features.extractor import Extractor
-from ncenet.runs.session_models import SessionModels
-from ncenet.runtime.first_rank import on_first_rank
 from ncenet.methods import Method
 from ncenet.progress import bar, note
 from ncenet.runs import checkpoints
 from ncenet.runs.checkpoints import Checkpoint
+from ncenet.runs.session_models import SessionModels
 from ncenet.runs.store import RunStore
 from ncenet.runs.tracking import EventLog
 from ncenet.runtime import collectives, sigterm
+from ncenet.runtime.first_rank import on_first_rank
 from ncenet.training.trainer import Trainer, survey
 
 # Reading losses and asking the other ranks about SIGTERM wait for the device, so both are done after a stride of steps.
@@ -52,7 +52,9 @@ def train_session(
     def finish(kept: Method, state: Checkpoint) -> None:
         with torch.no_grad():
             kept.finish(survey(extractor, kept, images))
-        models.save(run, kept, {"epoch": state.best_epoch or kept.stage.epochs, "validation_accuracy": state.best_accuracy})
+        models.save(
+            run, kept, {"epoch": state.best_epoch or kept.stage.epochs, "validation_accuracy": state.best_accuracy}
+        )
 
     if not method.stage.epochs:
         with torch.no_grad():
@@ -83,9 +85,7 @@ def train_session(
         note(f"Session {session}: kept epoch {state.best_epoch}, with {score}.")
 
 
-def _train(
-    run: RunStore, session: int, trainer: Trainer, state: Checkpoint, validation: ImageSet | None
-) -> None:
+def _train(run: RunStore, session: int, trainer: Trainer, state: Checkpoint, validation: ImageSet | None) -> None:
     """Advance `state` to the last step. Wherever SIGTERM interrupts this, `state` matches the trainer's weights."""
     with (
         closing(EventLog(run.tensorboard(session), purge_from=state.step + 1)) as events,

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ncenet.runtime import collectives
+from ncenet.runtime.torch_internals import unscale_next_step
 
 INITIAL_SCALE = 1024.0
 GROWTH_STEPS = 2000
@@ -43,4 +44,4 @@ class LossScale:
         self._overflowed = ~collectives.average(norm.to(self._scale.device)).isfinite()
         # A fused optimiser divides the gradients by `grad_scale`, and skips the step if `found_inf` is 1. Both go to
         # the gradients' device, which is the CPU under ZeRO offload.
-        fused.grad_scale, fused.found_inf = self._scale.to(norm.device), self._overflowed.float().to(norm.device)
+        unscale_next_step(fused, self._scale.to(norm.device), self._overflowed.float().to(norm.device))

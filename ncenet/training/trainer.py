@@ -12,11 +12,11 @@ from torch import Tensor
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import Views, epoch_order, training_views
 from ncenet.features.extractor import Extractor
-from ncenet.runtime.accelerator import join
-from ncenet.runtime.allocator import reuse_freed_memory
 from ncenet.methods import Method, Step, Survey
 from ncenet.models.batch_norm import span_ranks
 from ncenet.runs.checkpoints import Checkpoint, Weights
+from ncenet.runtime.accelerator import join
+from ncenet.runtime.allocator import reuse_freed_memory
 from ncenet.runtime.transfers import upload
 from ncenet.training.ddp import Backend
 from ncenet.training.objective import Batch, Chunk, Objective
@@ -101,7 +101,9 @@ class Trainer:
             partial(extractor.loader.tokens, self._images, views[start : start + size])
             for start in range(0, len(views), size)
         ]
-        held = 0 if self.method.config.cache.views else min(len(chunks) - 1, HELD_BYTES // (4 * size * math.prod(shape)))
+        held = (
+            0 if self.method.config.cache.views else min(len(chunks) - 1, HELD_BYTES // (4 * size * math.prod(shape)))
+        )
         return [_held(chunk()) for chunk in chunks[:held]] + chunks[held:]
 
 

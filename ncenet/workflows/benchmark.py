@@ -4,21 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ncenet.catalogue.update import CatalogueUpdate
 from ncenet.catalogue.classifier import classifier_for
+from ncenet.catalogue.update import CatalogueUpdate
 from ncenet.config import Config
 from ncenet.data.manifest import Manifest, session_split
 from ncenet.data.shards import ImageSet
 from ncenet.data.splitting import hold_out
 from ncenet.errors import NcenetError
-from ncenet.features.extractor import Context
 from ncenet.methods.registry import find_method
 from ncenet.progress import note
 from ncenet.runs.catalogue_store import CatalogueStore
 from ncenet.runs.edit_log import EditLog
-from ncenet.runs.metadata import FORMAT
-from ncenet.runs.store import Results, RunStore
-from ncenet.runtime import collectives
+from ncenet.runs.store import RunStore
 from ncenet.training.loop import train_session
 from ncenet.workflows.evaluate import score_session
 from ncenet.workflows.open_run import Encoders, start_run
@@ -64,7 +61,12 @@ def _count(config: Config, manifest: Manifest, session: int) -> int | None:
 
 
 def _update_catalogue(
-    encoders: Encoders, run: RunStore, manifest: Manifest, session: int, images: ImageSet, validation: ImageSet | None = None
+    encoders: Encoders,
+    run: RunStore,
+    manifest: Manifest,
+    session: int,
+    images: ImageSet,
+    validation: ImageSet | None = None,
 ) -> None:
     log = run.edit_log() or EditLog(fixed=len(manifest.sessions))
     everything = images if validation is None else images + validation

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -69,7 +68,7 @@ class Model:
             >>> row.category, row.confidence
             ('heron', 0.9812)
         """
-        rows, skipped = [], {}
+        rows, skipped = [], dict[str, str]()
         with self._working(), closing(self._groups(images)) as groups:
             for group in groups:
                 found = itertools.zip_longest(self._predictor.predict(group), group.blank)

@@ -9,8 +9,8 @@ from ncenet.data.sources import read_unlabelled
 from tests.support import picture
 
 
-@pytest.mark.parametrize(("share", "again"), [(0.25, 1), (0, 5)])
-def test_a_large_file_is_decoded_once_if_there_is_room(tmp_path, monkeypatch, share, again):
+@pytest.mark.parametrize(("share", "again"), [(0.25, 0), (0, 5)])
+def test_a_file_is_decoded_once_if_there_is_room(tmp_path, monkeypatch, share, again):
     rotation = Image.Exif()
     rotation[0x0112] = 6
     picture(0, 0, (640, 480)).save(tmp_path / "turned.jpg", exif=rotation)

@@ -3,8 +3,17 @@
 import numpy as np
 
 from ncenet.discovery.catalogue import Catalogue
+from ncenet.features.parts import MEAN_PATCH, PRETRAINED, TRAINED, Features
 
 FROZEN, WIDTH, SMALLEST = 96, 144, 8
+
+
+def named(features):
+    return Features(features, (PRETRAINED, MEAN_PATCH, TRAINED))
+
+
+def answer(catalogue, features, merged_into=None):
+    return catalogue.score(named(features)).rank(merged_into)
 
 
 class World:
@@ -25,7 +34,7 @@ class World:
     def catalogue(self, classes=10, size=60):
         features, labels = self.draw(dict.fromkeys(range(classes), size))
         held = np.isin(np.arange(len(labels)), [np.flatnonzero(labels == c)[: size // 4] for c in range(classes)])
-        return Catalogue.fit(features, labels, held, FROZEN, SMALLEST, self.random)
+        return Catalogue.fit(named(features), labels, held, SMALLEST, self.random)
 
     def extend(self, catalogue, features, count=None):
-        return catalogue.extended(features, count, SMALLEST, self.random)
+        return catalogue.extended(named(features), count, SMALLEST, self.random)[:2]

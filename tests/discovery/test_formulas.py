@@ -14,7 +14,7 @@ from ncenet.discovery.clusters import NONE, Clusters
 from ncenet.discovery.covariance import Covariance
 from ncenet.discovery.prototypes import MOST_PROTOTYPES, Prototypes
 from ncenet.discovery.whitening import WhitenedSpace, nearest, neighbours, unit
-from tests.discovery.blobs import FROZEN, WIDTH, World
+from tests.discovery.blobs import FROZEN, WIDTH, World, named
 
 
 def clustered(seed):
@@ -84,7 +84,7 @@ def test_pooled_covariance_is_that_of_all_residuals():
     parts = [world.draw({0: 20, 1: 7}), world.draw({1: 5, 3: 40})]
     residuals = np.vstack([x[y == c] - x[y == c].mean(0) for x, y in parts for c in set(y)])
     pooled = Covariance.of(*parts[0]).pooled(Covariance.of(*parts[1]))
-    np.testing.assert_allclose(pooled.covariance, residuals.T @ residuals / (72 - 4), atol=1e-4)
+    np.testing.assert_allclose(pooled.matrix, residuals.T @ residuals / (72 - 4), atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -110,7 +110,7 @@ def test_drift_is_ridge_regression_and_leaves_the_frozen_part():
     after[:, FROZEN:] = np.tanh(before[:, FROZEN:] - 3)
     energy = np.square(before - before.mean(0)).sum()
     ridge = Ridge(energy * (RIDGE / WIDTH + 1 / 200)).fit(before.astype(float), after - before)
-    means, moved = catalogue.prototypes.means, catalogue.followed(before, after).prototypes.means
+    means, moved = catalogue.prototypes.means, catalogue.after_drift(named(before), named(after)).prototypes.means
     np.testing.assert_allclose(moved, means + ridge.predict(means), atol=1e-3)
     np.testing.assert_array_equal(moved[:, :FROZEN], means[:, :FROZEN])
 

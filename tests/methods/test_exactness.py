@@ -7,12 +7,12 @@ import pytest
 import timm
 import torch
 
-from ncenet.recipes import load_config
 from ncenet.methods import NCENet, Step
 from ncenet.models.loading import create_vit, split_vit
 from ncenet.perf.literal import LiteralModel, incremental_loss
-from ncenet.runtime.precision import start_runtime
+from ncenet.recipes import load_config
 from ncenet.runtime.collectives import Rows
+from ncenet.runtime.precision import start_runtime
 from ncenet.training.objective import Batch, Objective
 from tests.support import randomise
 

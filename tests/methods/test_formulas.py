@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from ncenet.recipes import load_config
 from ncenet.methods import Step, Survey
-from ncenet.methods.registry import load_method
+from ncenet.methods.registry import find_method
 from ncenet.models.backbone import Backbone
+from ncenet.recipes import load_config
 from ncenet.runtime.collectives import Rows
 from tests.support import randomise
 
@@ -41,7 +41,7 @@ def build(name, session, settings=None):
     torch.manual_seed(0)
     for number in range(session + 1):
         previous, backbone = method, Backbone(None, Nothing(), None, (), WIDTH, "", "")
-        method = load_method(config)(config, backbone, CLASSES[: number + 1]).double()
+        method = find_method(config)(config, backbone, CLASSES[: number + 1]).double()
         if previous:
             previous.finish(survey(number - 1))
             method.inherit(previous)

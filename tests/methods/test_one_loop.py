@@ -96,26 +96,6 @@ def resnet(pairs, tmp_path_factory):
     return run
 
 
-@slow
-@pytest.mark.parametrize("config", ["two_cpus", "zero3 --num_processes 3"])
-def test_batch_normalisation_spans_the_ranks(resnet, pairs, tmp_path, config):
-    """Loosely, as rounding flips a few ReLUs. tests/models/test_batch_norm.py is exact."""
-    launch(config, pairs, tmp_path / "run", {"--recipe": "frost-cifar10"} | RESNET)
-    assert_same_weights(tmp_path / "run", resnet, 1e-3)
-
-
-@slow
-def test_batch_normalisation_with_a_rank_that_has_no_image(source, tmp_path):
-    ncenet.prepare(source, tmp_path / "data", protocol_file(tmp_path, new_images=1, seen_images=1, max_labelled=6))
-    ncenet.train(tmp_path / "data", tmp_path / "one", "frost-cifar10", RESNET)
-    launch("multi_gpu --num_processes 3", tmp_path / "data", tmp_path / "run", {"--recipe": "frost-cifar10"} | RESNET)
-    ours, theirs = saved_weights(tmp_path / "run"), saved_weights(tmp_path / "one")
-    assert ours.keys() == theirs.keys()
-    for name in ours:  # The stored statistics are of features, in which two-image batches magnify a flipped ReLU.
-        tolerance = 2e-2 if name.endswith(("/means", "/deviations")) else 1e-3
-        torch.testing.assert_close(ours[name], theirs[name], rtol=0, atol=tolerance)
-
-
 def test_the_resnets_first_stage_is_frozen_after_the_base_session(resnet):
     weights = saved_weights(resnet)
     assert weights["0/tail.early.0.weight"].shape == (64, 3, 3, 3)

@@ -7,10 +7,10 @@ import torch
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.recipes import load_config
 from ncenet.models import trunk
 from ncenet.models.loading import create_vit, split_vit
-from ncenet.models.tail import folds, mean_patch
+from ncenet.models.tail import has_class_token_shortcut, mean_patch
+from ncenet.recipes import load_config
 from tests.support import randomise, saved_weights
 
 
@@ -46,7 +46,7 @@ def test_trunk_and_tail_are_timms_model(name, options, folded, monkeypatch):
             parameter += 0.02 * torch.randn_like(parameter)
     images = torch.randn(3, 3, size, size)
     expected = vit(images)
-    assert folds(vit.blocks[-1]) == folded
+    assert has_class_token_shortcut(vit.blocks[-1]) == folded
     onednn = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     for dtype, tolerance, packed in (
         (torch.bfloat16, 5e-2, trunk.can_pack(torch.device("cpu"), torch.bfloat16)),
@@ -69,7 +69,7 @@ def test_a_run_from_0_5_keeps_its_class_token_and_mean(options, first_patch):
     images, checksum = torch.randn(2, 3, 64, 64), hashlib.sha256()
     for name, tensor in vit.named_parameters():
         checksum.update(b"" if "pos" in name else name.encode() + tensor.numpy().tobytes())
-    new, old = (split_vit(copy.deepcopy(vit), backbone_config(), started) for started in ("", checksum.hexdigest()))
+    new, old = (split_vit(copy.deepcopy(vit), backbone_config(), only) for only in (False, True))
     assert new.weights_checksum != old.weights_checksum == checksum.hexdigest()
     assert (new.first_patch, old.first_patch) == (first_patch, 1)
     tokens = new.trunk(images)

@@ -30,12 +30,12 @@ def test_tokens_from_inference_mode():
     torch.testing.assert_close(means, tail.mean_patch(tokens.clone(), 1))
 
 
-def test_a_settled_head_gives_the_same_features():
+def test_a_head_with_a_cached_last_layer_gives_the_same_features():
     torch.manual_seed(0)
     head, bottleneck = (
         ProjectionHead(4, HeadConfig(hidden=4, bottleneck=3, width=9)).requires_grad_(False),
         torch.randn(5, 3),
     )
-    head.settle()
+    head.cache_last_layer()
     expected = F.normalize(bottleneck @ F.normalize(head.directions).T)
     torch.testing.assert_close(head.widen(bottleneck).whole(), expected)

@@ -9,8 +9,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ncenet
+from ncenet.discovery.catalogue import Catalogue
 from ncenet.discovery.prototypes import Prototypes
-from ncenet.runs.catalogue_store import CATALOGUE, GALLERY, CatalogueStore
+from ncenet.runs.catalogue_store import CatalogueStore
 from ncenet.runs.edit_log import SessionEntry
 from ncenet.runs.store import RunStore
 
@@ -60,18 +61,15 @@ def test_a_benchmark_has_accuracy_and_confusion(reference, visit, tmp_path):
 
 
 def test_a_thousand_categories(grown, visit):
-    shelf = CatalogueStore(RunStore(grown))
-    history, catalogue, pictures = shelf.history(), shelf.catalogue(1), shelf.read_json(1, GALLERY)
+    store = CatalogueStore(RunStore(grown))
+    log, catalogue = store.edit_log(), Catalogue.from_arrays(store.catalogue_arrays(1))
     means = np.random.default_rng(0).normal(size=(1000, catalogue.prototypes.means.shape[1])).astype(np.float32)
-    shelf.write_arrays(
-        2, CATALOGUE, replace(catalogue, prototypes=Prototypes(means, np.full(1000, 9), np.arange(1000))).arrays()
-    )
-    nine = [picture for picture in pictures if picture["category"] == 6]
-    shelf.write_json(2, GALLERY, [picture | {"category": id_} for id_ in range(8, 1000) for picture in nine])
-    session = SessionEntry(
-        source="many", names=history.fresh_names(992), counts=dict.fromkeys(range(1000), 9), strays=0
-    )
-    shelf.run.save_history(history.then(session))
+    prototypes = Prototypes(means, np.full(1000, 9), np.arange(1000))
+    store.save_catalogue_arrays(2, replace(catalogue, prototypes=prototypes).arrays())
+    nine = [picture for picture in store.thumbnails(1) if picture.category == 6]
+    store.save_thumbnails(2, [one.model_copy(update={"category": id_}) for id_ in range(8, 1000) for one in nine])
+    entry = SessionEntry(source="many", names=log.fresh_names(992), counts=dict.fromkeys(range(1000), 9), outliers=0)
+    store.run.save_edit_log(log.then(entry))
 
     page = visit(ncenet.report(grown))
     assert page.locator("article").count() == 1000

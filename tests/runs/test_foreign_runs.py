@@ -8,9 +8,9 @@ import pytest
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.recipes import load_config
 from ncenet.config import trust
-from ncenet.config.loading import SHIPPED
+from ncenet.recipes import load_config
+from ncenet.recipes.loading import SHIPPED
 from tests.support import class_folders, snapshot
 
 METHOD = "from ncenet.methods import GCD\nopen(__file__ + '.ran', 'w').close()\nclass Mine(GCD): pass\n"
@@ -93,7 +93,7 @@ def test_data_and_weights_need_naming_once(benchmark, data, tiny, tmp_path, monk
 
 
 def test_exactly_the_shipped_backbones_need_no_naming():
-    assert set(trust.BACKBONES) == {load_config(path.stem).backbone.name for path in SHIPPED.glob("recipes/*.yaml")}
+    assert set(trust.BACKBONES) == {load_config(path.stem).backbone.name for path in SHIPPED.glob("*.yaml")}
 
 
 def test_a_runs_recipe_cannot_lead_to_another(benchmark):

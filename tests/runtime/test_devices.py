@@ -7,9 +7,9 @@ import torch
 
 from ncenet import NcenetError
 from ncenet.recipes import load_config
-from ncenet.workflows.open_run import open_encoders
 from ncenet.runtime import devices
 from ncenet.runtime.accelerator import join
+from ncenet.workflows.open_run import open_encoders
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import torch
 
 import ncenet
 from ncenet.runs.checkpoints import load_checkpoint, save_checkpoint
+from ncenet.runs.store import RunStore
 from tests.runtime.jobs import launch
 from tests.support import assert_same_weights, snapshot
 
@@ -67,13 +68,12 @@ def test_sigterm_to_the_launcher_of_one_process(data, tiny, tmp_path, config):
 )
 def test_an_overflow_skips_the_step_on_every_rank(data, tiny, tmp_path, config):
     run, settings, config = tmp_path / "run", tiny | {"precision": "fp16"}, f"{config} --num_processes 2"
-    path = run / "sessions/0/checkpoint.safetensors"
     launch(config, data, run, settings, probe=sigterm(1, "rank"), status=1)
-    before = load_checkpoint(path)
+    before = load_checkpoint(RunStore(run), 0)
     assert before.scaling == {"scale": 1024, "_growth_tracker": 1}
-    save_checkpoint(path, replace(before, scaling={"scale": 2.0**40, "_growth_tracker": 1}))
+    save_checkpoint(RunStore(run), 0, replace(before, scaling={"scale": 2.0**40, "_growth_tracker": 1}))
     launch(config, data, run, settings, probe=sigterm(1, "rank"), status=1)
-    after = load_checkpoint(path)
+    after = load_checkpoint(RunStore(run), 0)
     assert (after.step, after.scaling) == (2, {"scale": 2.0**39, "_growth_tracker": 0})
     torch.testing.assert_close(after.tensors, before.tensors, rtol=0, atol=0)
 

@@ -8,16 +8,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import ncenet
-from ncenet.recipes import load_config
-from ncenet.config.schema import METHODS
 from ncenet.data.views import centre_views
 from ncenet.features import token_loader
-from ncenet.workflows.open_run import open_encoders
 from ncenet.features.memory_cache import DeviceTokenCache
 from ncenet.features.token_cache import TokenStore
 from ncenet.features.token_loader import TokenLoader
+from ncenet.methods.registry import SHIPPED
 from ncenet.perf.images import random_images
-from ncenet.training.trainer import Trainer
+from ncenet.recipes import load_config
+from ncenet.training.trainer import Trainer, survey
+from ncenet.workflows.open_run import open_encoders
 from tests.support import assert_same_weights, command, words
 
 READS = {"item", "tolist", "cpu", "nonzero", "unique", "bincount", "masked_select", "__bool__", "__int__", "__float__"}
@@ -54,7 +54,7 @@ def test_the_listener_hears_each_kind_of_wait():
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        *((method, {}) for method in METHODS),
+        *((method, {}) for method in SHIPPED),
         ("ncenet", {"cache.views": 0}),
         ("ncenet", {"cache.budget_gb": 0}),
         ("ncenet", {"cache.views": 0, "backbone.augmentation": "zoom", "precision": "fp16"}),
@@ -62,18 +62,25 @@ def test_the_listener_hears_each_kind_of_wait():
 )
 def test_no_step_waits_for_the_device(tiny, method, settings):
     config = load_config("default", tiny | {"method": method, "head.hidden": 8} | settings)
-    with open_encoders(config) as (models, extractor), random_images(8, True) as labelled, random_images(8) as unlabelled:
+    with (
+        open_encoders(config) as (models, extractor),
+        random_images(8, True) as labelled,
+        random_images(8) as unlabelled,
+    ):
         previous = None
         for classes, images in (([2], labelled), ([2, 2], unlabelled)):
             extractor.loader.fill(images, "")
             previous = models.build(classes, previous)
-            with closing(Trainer(extractor, previous, images)) as trainer, extractor.loader.keeping_in_memory(images, 10**6):
+            with (
+                closing(Trainer(extractor, previous, images)) as trainer,
+                extractor.loader.keeping_in_memory(images, 10**6),
+            ):
                 trainer.steps = 2
                 with Waits() as waits:
                     trainer.step(0), trainer.step(1)
             assert waits.found == []
             with torch.no_grad():
-                previous.finish(context.survey(previous, images))
+                previous.finish(survey(extractor, previous, images))
 
 
 @pytest.mark.parametrize("capacity", [1, 7, 40])
@@ -130,7 +137,7 @@ def test_the_trunk_starts_on_a_batch_before_the_last_one_is_written(tiny, monkey
     for owner, name in ((TokenLoader, "_compute"), (TokenStore, "write")):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, call=original: (events.append(call.__name__), call(*args))[1])
-    with open_encoders(load_config("default", tiny)) as (models, extractor), random_images(4) as images:
+    with open_encoders(load_config("default", tiny)) as (_, extractor), random_images(4) as images:
         views = centre_views(np.arange(4))
         parts = [extractor.loader.request(images, part) for part in (views[:2], views[2:])]
         extractor.loader.flush()

@@ -16,6 +16,7 @@ from ncenet import NcenetError
 from ncenet.files import exclusive
 from ncenet.runs import checkpoints
 from ncenet.runs.checkpoints import load_checkpoint
+from ncenet.runs.store import RunStore
 from ncenet.runtime.precision import choose_precision
 from ncenet.training import loop
 from ncenet.training.trainer import Trainer
@@ -71,7 +72,7 @@ def test_sigterm_saves_and_no_step_is_repeated(data, tiny, tmp_path, monkeypatch
         patch.setattr(loop, "_validate", validating)
         ncenet.train(data, tmp_path / "run", overrides=settings, last_session=0)
     assert (ended.value.code, signal.getsignal(signal.SIGTERM)) == (143, signal.SIG_DFL)
-    assert load_checkpoint(tmp_path / "run/sessions/0/checkpoint.safetensors").step == len(taken) == again
+    assert load_checkpoint(RunStore(tmp_path / "run"), 0).step == len(taken) == again
     assert ncenet.train(data, tmp_path / "run", overrides=settings, last_session=0) == calm
     assert_same_weights(tmp_path / "run", tmp_path / "calm")
     scores = EventAccumulator(str(tmp_path / "run/tensorboard/session-0")).Reload().Scalars("validation/accuracy")
@@ -171,7 +172,7 @@ def test_damaged_or_newer_run_folders(reference, tmp_path):
     model.write_bytes(model.read_bytes()[:-9])
     with pytest.raises(NcenetError, match=r"1/model\.safetensors is missing or damaged"):
         ncenet.evaluate(run)
-    (run / "run.json").write_text('{"format": 3}')
+    (run / "run.json").write_text('{"format": 4}')
     with pytest.raises(NcenetError, match="needs a newer ncenet"):
         ncenet.evaluate(run)
 
@@ -209,7 +210,7 @@ def test_running_out_of_memory(data, tiny, tmp_path):
 def test_a_loaded_file_is_not_left_mapped(reference):
     """Windows could not replace it."""
     path = reference / "sessions/0/model.safetensors"
-    tensors, _ = checkpoints.load_model(path)
+    tensors = checkpoints.load_weights(RunStore(reference), 0)
     assert tensors
     assert str(path) not in Path("/proc/self/maps").read_text()
 

@@ -9,16 +9,16 @@ from safetensors import safe_open
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ncenet
-from ncenet.recipes import load_config
 from ncenet.data.manifest import Manifest
 from ncenet.data.shards import ImageSet
 from ncenet.data.views import epoch_order, training_views
-from ncenet.workflows.open_run import open_encoders
 from ncenet.features.token_cache import list_stores
 from ncenet.methods import Step
+from ncenet.recipes import load_config
 from ncenet.runtime.collectives import Rows
 from ncenet.training import loop
 from ncenet.training.trainer import Trainer
+from ncenet.workflows.open_run import open_encoders
 from tests.support import assert_same_weights, protocol_file, saved_weights, second_session, snapshot
 
 
@@ -32,7 +32,7 @@ def test_what_a_run_folder_holds(reference, data, tiny):
     assert list(sessions[2]["kmeans"]) == ["all", "old", "new", "old_separate", "new_separate"]
     assert sessions[2]["kmeans"]["all"] > 60
     record = json.loads((reference / "run.json").read_text())
-    assert (record["format"], record["data_checksum"]) == (2, Manifest.load(data).checksum)
+    assert (record["format"], record["data_checksum"]) == (3, Manifest.load(data).checksum)
     assert record["versions"]["torch"] in torch.__version__
     assert load_config(reference / "config.yaml") == load_config("default", tiny).resolve_auto("centre", "stored")
     names = "catalogue.safetensors", "confusion.json", "gallery.json", "images.safetensors", "model.safetensors"
@@ -79,7 +79,7 @@ def test_the_stepped_schedule(data, tiny, every, rates):
 def test_the_best_validation_epoch_is_kept(data, tiny, tmp_path, monkeypatch):
     seen = []
 
-    def scripted(context, trainer, images):
+    def scripted(trainer, images):
         seen.append({f"0/{name}": weight.detach().clone() for name, weight in trainer.method.weights().items()})
         return [50.0, 70.0, 60.0][len(seen) - 1]
 

@@ -2,14 +2,14 @@ import pytest
 import torch
 
 import ncenet
-from ncenet.recipes import load_config
-from ncenet.features import extractor
-from ncenet.workflows.open_run import open_encoders
+from ncenet.features import memory_budget
 from ncenet.features.token_loader import TokenLoader
 from ncenet.perf.images import random_images
 from ncenet.perf.memory import measure_memory, peak_bytes
 from ncenet.perf.plan import Plan
+from ncenet.recipes import load_config
 from ncenet.training import trainer
+from ncenet.workflows.open_run import open_encoders
 from tests.support import assert_same_weights, second_session
 
 CPU = torch.device("cpu")
@@ -31,10 +31,13 @@ def test_a_chunked_step_stays_within_its_budget(tiny, monkeypatch, blocks):
     small = {"backbone.image_size": 224, "backbone.trained_blocks": blocks, "head.hidden": 8, "batch_size": 64}
 
     def peak(budget):
-        monkeypatch.setattr(extractor, "CPU_CHUNK_BYTES", budget)
-        with random_images(64) as images, open_encoders(load_config("default", tiny | small), False) as opened:
-            opened.feed.fill(images, "")
-            student = trainer.Trainer(opened, second_session(opened), images)
+        monkeypatch.setattr(memory_budget, "CPU_CHUNK_BYTES", budget)
+        with (
+            random_images(64) as images,
+            open_encoders(load_config("default", tiny | small), pretrained=False) as opened,
+        ):
+            opened.extractor.loader.fill(images, "")
+            student = trainer.Trainer(opened.extractor, second_session(opened.models), images)
             return peak_bytes(lambda: student.step(0), CPU)
 
     whole = peak(10**12)

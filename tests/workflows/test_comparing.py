@@ -11,8 +11,6 @@ from PIL import Image
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.config.effects import HEADED
-from ncenet.methods.registry import BUILT_IN
 from tests.support import assert_same_weights, command, snapshot, table
 
 
@@ -85,13 +83,16 @@ def test_a_sweep_is_checked_first_and_then_grows(data, tiny, tmp_path):
     assert snapshot(runs / "run/sessions") == before
     assert table(runs / "table.csv")[0]["runs"] == "2"
     (row,) = ncenet.sweep(data, runs, grid=quick | {"incremental.epochs": 0})
-    assert (row.runs[0].name, row.label) == ("run-2", "ncenet incremental.epochs=0")
+    assert (row.runs[0].name, row.label) == ("run-2", "frozen")
+    (row,) = ncenet.sweep(data, runs, grid=quick | {"method": "ncenet", "incremental.epochs": 0})
+    assert (row.runs[0].name, row.label) == ("run-3", "ncenet incremental.epochs=0")
 
 
 @pytest.mark.parametrize(
     ("grid", "message"),
     [
-        ({"incremental.lr": [0.1, 0.2]}, "with incremental.epochs=0"),
+        ({"incremental.lr": [0.1, 0.2]}, "on method=frozen"),
+        ({"method": "gcd", "incremental.epochs": 0, "incremental.lr": [0.1, 0.2]}, "with incremental.epochs=0"),
         ({"method": "frozen", "incremental.epochs": [1, 2]}, "on method=frozen"),
         ({"method": ["frost", "autonovel"], "head.width": [0, 8]}, "on method=frost"),
         ({"method": "happy", "discovery.min_images": [4, 8]}, "on method=happy"),
@@ -105,10 +106,6 @@ def test_a_sweep_over_a_setting_that_no_run_reads_is_refused(data, tmp_path, gri
     with pytest.raises(NcenetError, match=f"no effect {message}"):
         ncenet.sweep(data, tmp_path / "runs", grid=grid)
     assert not (tmp_path / "runs").exists()
-
-
-def test_the_config_knows_which_methods_have_a_head():
-    assert {name for name, kind in BUILT_IN.items() if kind.has_head()} == set(HEADED)
 
 
 def variant(run, target, seed, config=None, **record):

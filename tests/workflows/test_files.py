@@ -144,14 +144,14 @@ def test_nothing_hides_an_image(tmp_path):
     assert origins == [f"{tmp_path}/old.tar:a.png", f"{tmp_path}/project/bare"]
 
 
-def test_an_export_with_our_output_in_it_can_be_fitted(grown, week, tiny, tmp_path, monkeypatch):
+def test_an_export_with_our_output_in_it_can_be_fitted(grown, week, usual, tmp_path, monkeypatch):
     (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
     monkeypatch.chdir(folder)
     ncenet.export(grown, week, ".")
     ncenet.predict(grown, week, "results/out.csv")
     Path("_unknown").mkdir(exist_ok=True)
     Path("new-6").rename(os.fsdecode(b"\xe7"))
-    fitted = [category.name for category in ncenet.fit(Path.cwd(), "run", overrides=tiny)]
+    fitted = [category.name for category in ncenet.fit(Path.cwd(), "run", overrides=usual)]
     assert fitted == [*(f"class {label}" for label in range(6)), "new-7", "\\xe7"]
 
 
@@ -183,12 +183,12 @@ def test_an_ambiguous_table_is_refused(labels, text, message):
         read(labels)
 
 
-def test_a_table_fits_what_its_folders_fit(fitted, tiny, tmp_path):
+def test_a_table_fits_what_its_folders_fit(fitted, usual, tmp_path):
     rows = [(f"{label}-{index}.png", label, index) for index in range(10) for label in range(6)]
     for name, label, index in rows:
         picture(label, index).save(tmp_path / name)
     (tmp_path / "t.csv").write_text("path,label\n" + "".join(f"{name},class {label}\n" for name, label, _ in rows))
-    ncenet.fit(tmp_path / "t.csv", tmp_path / "run", overrides=tiny)
+    ncenet.fit(tmp_path / "t.csv", tmp_path / "run", overrides=usual)
     for name in ("model", "catalogue"):
         path = f"sessions/0/{name}.safetensors"
         assert (tmp_path / "run" / path).read_bytes() == (fitted / path).read_bytes()

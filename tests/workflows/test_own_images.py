@@ -13,8 +13,12 @@ import pytest
 
 import ncenet
 from ncenet import NcenetError
-from ncenet.features.extractor import Context
+from ncenet.data.formats import Picture
+from ncenet.discovery.whitening import WhitenedSpace
+from ncenet.features.extractor import Extractor
 from ncenet.files import exclusive
+from ncenet.methods import Method
+from ncenet.runs import checkpoints
 from tests.runtime.jobs import free_port
 from tests.support import (
     BIN,
@@ -24,9 +28,20 @@ from tests.support import (
     loose_images,
     picture,
     snapshot,
+    spy,
     table,
     words,
 )
+
+
+@pytest.fixture(params=["stages", "trained_stages"])
+def either(request, tmp_path):
+    """Copies of a run before and after `discover`: by default, and with sessions that train."""
+    return copies(request.getfixturevalue(request.param), tmp_path)
+
+
+def copies(stages, tmp_path):
+    return [shutil.copytree(stages / name, tmp_path / name) for name in ("fitted", "grown")]
 
 
 def names(run):
@@ -39,7 +54,8 @@ def votes(rows):
     return dict(pair for pair, _ in reversed(pairs.most_common()))
 
 
-def test_new_categories_are_found_and_unseen_images_named(grown, week, tmp_path):
+def test_new_categories_are_found_and_unseen_images_named(either, week, tmp_path):
+    _, grown = either
     assert names(grown) == [*(f"class {label}" for label in range(6)), "new-6", "new-7"]
     before = snapshot(grown)
     rows = ncenet.predict(grown, loose_images(tmp_path / "unseen", dict.fromkeys(range(8), 10), 500)).rows
@@ -88,7 +104,8 @@ def test_shards_give_what_their_folder_gives(fitted, grown, week, tmp_path, mode
     assert rows[0].path == f"{shard}:week/0-100.png"
 
 
-def test_edits_keep_ids_and_are_undone_in_turn(fitted, week):
+def test_edits_keep_ids_and_are_undone_in_turn(either, week):
+    fitted, _ = either
     start = snapshot(fitted)
     rows = ncenet.discover(fitted, week).predictions.rows
     assert ncenet.rename(fitted, "new-7", " Café, “7” ").name == "Café, “7”"
@@ -154,12 +171,12 @@ def test_too_little_to_fit_is_refused(tiny, tmp_path, classes, count, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_fitting_again_keeps_the_sessions_and_other_images_are_refused(grown, tiny, tmp_path):
+def test_fitting_again_keeps_the_sessions_and_other_images_are_refused(grown, usual, tmp_path):
     labelled, before = class_folders(tmp_path / "labelled", classes=6, count=10), ncenet.categories(grown)
-    assert ncenet.fit(labelled, grown, overrides=tiny) == before
+    assert ncenet.fit(labelled, grown, overrides=usual) == before
     picture(0, 77).save(labelled / "class 0/more.png")
     with pytest.raises(NcenetError, match="other data"):
-        ncenet.fit(labelled, grown, overrides=tiny)
+        ncenet.fit(labelled, grown, overrides=usual)
 
 
 def test_an_image_in_two_classes_is_skipped(tiny, tmp_path):
@@ -171,7 +188,8 @@ def test_an_image_in_two_classes_is_skipped(tiny, tmp_path):
     assert skipped == ["class 0/0.png", "class 1/wrong.png"]
 
 
-def test_a_killed_discover_leaves_the_catalogue_and_can_be_repeated(fitted, grown, week, tmp_path):
+def test_a_killed_discover_leaves_the_catalogue_and_can_be_repeated(trained_stages, week, tmp_path):
+    fitted, grown = copies(trained_stages, tmp_path)
     before, history = ncenet.predict(fitted, week), (fitted / "catalogue.json").read_bytes()
     with subprocess.Popen([BIN / "ncenet", "discover", fitted, week, "checkpoint_seconds=0"]) as process:
         while not (fitted / "sessions/1/checkpoint.safetensors").exists():
@@ -185,7 +203,8 @@ def test_a_killed_discover_leaves_the_catalogue_and_can_be_repeated(fitted, grow
     assert ncenet.categories(fitted) == ncenet.categories(grown)
 
 
-def test_what_a_failed_discover_trained_is_not_used_for_another_batch(fitted, grown, week, tmp_path):
+def test_what_a_failed_discover_trained_is_not_used_for_another_batch(either, week, tmp_path):
+    fitted, grown = either
     (tmp_path / "file").touch()
     with pytest.raises(NcenetError, match="Cannot write"):
         ncenet.discover(fitted, loose_images(tmp_path / "other", {9: 30}, 0), out=tmp_path / "file/out.csv")
@@ -236,11 +255,12 @@ def test_the_commands(grown, week, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", ["two_cpus", "zero3"])
-def test_two_ranks_give_the_catalogue_of_one(grown, tiny, week, tmp_path, config):
+@pytest.mark.parametrize(("config", "trained"), [("two_cpus", False), ("two_cpus", True), ("zero3", True)])
+def test_two_ranks_give_the_catalogue_of_one(stages, trained_stages, usual, tiny, week, tmp_path, config, trained):
+    grown, settings = (trained_stages / "grown", tiny) if trained else (stages / "grown", usual)
     run, labelled = tmp_path / "run", class_folders(tmp_path / "labelled", classes=6, count=10)
     for arguments in (
-        ["fit", labelled, "--run", run, *words(tiny)],
+        ["fit", labelled, "--run", run, *words(settings)],
         ["discover", run, week],
         ["rename", run, 0, "class 0"],
         ["export", run, week, "--out", tmp_path / "sorted"],
@@ -259,10 +279,40 @@ def test_discover_encodes_each_image_once_and_answers_as_predict_does(grown, wee
     ncenet.merge(grown, 0, 1)
     batch = shutil.copytree(loose_images(tmp_path / "batch", {1: 5, 8: 30}, start=300), tmp_path / "batch/copies")
     shutil.copy(week / "6-100.png", batch)
-    describe, sizes = Context.describe, []
-    monkeypatch.setattr(Context, "describe", lambda *args: (sizes.append(len(args[1])), describe(*args))[1])
+    calls = spy(monkeypatch, Extractor, "extract")
     rows = ncenet.discover(grown, batch.parent).predictions.rows
-    assert sizes == [35, 1]
+    assert [len(images) for _, _, images, *_ in calls] == [35, 1]
     for row, alone in zip(rows, ncenet.predict(grown, batch.parent).rows, strict=True):
         assert row == pytest.approx(alone, abs=2e-4)
     assert len(rows) == 71
+
+
+def test_discover_does_nothing_twice(fitted, week, monkeypatch):
+    ncenet.merge(fitted, 0, 1)
+    watched = (Picture, "load"), (Method, "__init__"), (checkpoints, "_load"), (WhitenedSpace, "points")
+    decoded, built, loaded, whitened = (spy(monkeypatch, *place) for place in watched)
+    ncenet.discover(fitted, week)
+    assert (len(decoded), len(built), len(loaded)) == (118, 1, 1)
+    # The batch is whitened by the frozen covariance, and by the whole one before and after the session updates it.
+    assert len(whitened) == len({id(space) for space, _ in whitened}) == 3
+
+
+def test_a_trained_session_does_not_read_back_what_it_saved(trained_stages, week, tmp_path, monkeypatch):
+    run, loaded = shutil.copytree(trained_stages / "fitted", tmp_path / "run"), spy(monkeypatch, checkpoints, "_load")
+    ncenet.discover(run, week)
+    assert loaded == [(run / "sessions/0/model.safetensors",)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"method": "ncenet", "incremental.epochs": 0}], ids=str)
+def test_a_session_stores_only_what_changed(usual, tmp_path, settings):
+    run = tmp_path / "run"
+    ncenet.fit(class_folders(tmp_path / "labelled", 3, 10), run, overrides=usual | settings | {"base.epochs": 1})
+    for session in (1, 2):
+        ncenet.discover(run, loose_images(tmp_path / str(session), {0: 5, 1: 5}, 100 * session))
+    assert list(run.glob("sessions/*/model.safetensors")) == [run / "sessions/0/model.safetensors"]
+    assert json.loads((run / "sessions/2/model.json").read_text())["weights_of"] == 0
+    width = 3 * 64
+    assert (run / "sessions/2/catalogue.safetensors").stat().st_size < 0.55 * 4 * width**2
+    (run / "sessions/2/model.json").write_text('{"weights_of": 2}')
+    with pytest.raises(NcenetError, match=r"2/model\.json is missing or damaged"):
+        ncenet.predict(run, tmp_path / "1")

@@ -39,7 +39,7 @@ def test_a_run_from_0_5_keeps_its_preprocessing(tiny, awkward, tmp_path):
     before, record = ncenet.predict(run, awkward).rows, json.loads((run / "run.json").read_text())
     assert len({row[1:] for row in before[1::2]}) == 1  # The centre of every strip is grey.
     del record["config"]["backbone"]["frame"], record["config"]["backbone"]["pixels"]
-    (run / "run.json").write_text(json.dumps(record))
+    (run / "run.json").write_text(json.dumps(record | {"format": 2}))
     ncenet.fit(labelled, run, overrides=tiny)
     assert ncenet.predict(run, awkward).rows == before
 

@@ -64,6 +64,7 @@ def test_undo_and_the_next_session_leave_a_users_files(grown, week):
     (session / "notes").mkdir()
     mine = {"notes/todo.txt": b"mine", "assignments.csv": save(session / "assignments.csv", [{"path": "corrected"}])}
     (session / "notes/todo.txt").write_bytes(b"mine")
+    (grown / "tensorboard/session-1").mkdir()
     (grown / "tensorboard/session-1/plot.png").write_bytes(b"mine")
     backup = snapshot(shutil.copytree(session, grown / "sessions/2024"))
     (grown / "sessions/7").symlink_to("0")
@@ -76,9 +77,9 @@ def test_undo_and_the_next_session_leave_a_users_files(grown, week):
     assert set(mine.values()) < set(snapshot(session).values())
 
 
-def test_an_edited_recipe_outlasts_a_repeated_fit(fitted, tiny, tmp_path):
+def test_an_edited_recipe_outlasts_a_repeated_fit(fitted, usual, tmp_path):
     (recipe := fitted / "config.yaml").write_text(edited := recipe.read_text() + "# My notes.")
-    ncenet.fit(class_folders(tmp_path / "labelled", classes=6, count=10), fitted, overrides=tiny)
+    ncenet.fit(class_folders(tmp_path / "labelled", classes=6, count=10), fitted, overrides=usual)
     assert recipe.read_text() == edited
 
 

@@ -1,7 +1,10 @@
 import pytest
 
 from ncenet import NcenetError
-from ncenet.config import differences, load_config, load_protocol
+from ncenet.config import Config, differences, load_protocol, overridden
+from ncenet.config.parsing import keys_of, read_yaml
+from ncenet.recipes import load_config
+from ncenet.recipes.loading import SHIPPED
 from tests.support import protocol_file
 
 
@@ -44,11 +47,15 @@ def test_paper_recipe_is_the_papers():
         ({"batch_size": 4, "method": "ncenet"}, "ncrl.neighbours=5 is more than batch_size=4"),
         ({"cache.views": 1}, "two views"),
         ({"precision": "fp8"}, "'bf16'"),
-        ({"method": "other"}, "use ncenet, frozen, gcd, frost, autonovel, happy, or a .py file"),
+        ({"method": "other"}, "use autonovel, frost, frozen, gcd, happy, ncenet, or a .py file"),
         ({"method": "absent.py"}, "absent.py is not a file"),
         ({"method": "frost", "discovery.count": "estimate"}, "no way to estimate a count"),
         ({"method": "Happy", "discovery.count": "estimate"}, "no way to estimate a count"),
-        ({"ncrl.weight": 0}, "no effect with incremental.epochs=0"),
+        ({"ncrl.weight": 0}, "no effect on method=frozen. These methods read it: ncenet"),
+        ({"method": "ncenet", "incremental.epochs": 0, "ncrl.weight": 0}, "no effect with incremental.epochs=0"),
+        ({"ncrl.wieght": 0}, "Did you mean ncrl.weight"),
+        ({"bakbone.name": 0}, "Did you mean backbone.name"),
+        ({"method": "ncenet", "ncrl.weight": 2}, "ncrl.weight=2 is not possible"),
         ({"method": "gcd", "bckd.loss": "mse"}, "no effect on method=gcd"),
         ({"method": "ncenet", "frost.replay": 0}, "no effect on method=ncenet"),
         ({"method": "autonovel", "frost.replay": 0}, "no effect on method=autonovel"),
@@ -140,3 +147,35 @@ def test_a_named_method_brings_its_settings_beneath_the_users(tmp_path):
     (tmp_path / "mine.yaml").write_text("extends: paper\nbase.lr: 0.5")
     config = load_config(tmp_path / "mine.yaml", {"method": "happy", "incremental.epochs": 2})
     assert (config.base.lr, config.incremental.epochs, config.incremental.lr) == (0.5, 2, 0.01)
+
+
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+def test_a_recipe_names_the_method_that_it_runs(recipe):
+    config = load_config(recipe)
+    assert (config.method == "frozen") == (config.incremental.epochs == 0)
+    assert load_config(recipe, {"method": config.method}) == config
+
+
+def test_asking_for_incremental_epochs_alone_selects_ncenet(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: small\nincremental.epochs: 20")
+    named = load_config("small", {"method": "ncenet"})
+    assert load_config("small", {"incremental.epochs": 20}) == load_config(tmp_path / "mine.yaml") == named
+    assert load_config("small", {"method": "frozen", "incremental.epochs": 20}).method == "frozen"
+
+
+def test_a_config_has_only_its_own_methods_sections():
+    found = {name: set(load_config("paper", {"method": name}).method_sections) for name in ("gcd", "ncenet", "frost")}
+    assert found == {"gcd": set(), "ncenet": {"ncrl", "bckd"}, "frost": {"frost"}}
+
+
+def test_general_keys_have_their_defaults_in_the_default_recipe_alone():
+    assert set(read_yaml(SHIPPED / "default.yaml")) == set(keys_of(Config))
+    sections = [field.annotation for field in Config.model_fields.values() if hasattr(field.annotation, "model_fields")]
+    fields = {name: field for model in (Config, *sections) for name, field in model.model_fields.items()}
+    assert [name for name, field in fields.items() if not field.is_required()] == ["options"]
+
+
+def test_repeating_a_methods_setting_changes_nothing():
+    config = load_config("paper")
+    assert overridden(config, {"ncrl.weight": "0.1", "bckd.loss": "Both"}) == config
+    assert list(differences(config, overridden(config, {"ncrl.weight": 0.5}))) == ["ncrl.weight"]
