@@ -50,7 +50,8 @@ def test_a_public_function_documents_its_arguments_errors_and_an_example(functio
 
 def test_every_key_is_documented_with_its_default():
     table = page("configuration.md").partition("## Keys")[2].partition("##")[0]
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", table, re.MULTILINE))
+    rows = re.findall(r"^\| (`.*?) \| `?(.*?)`? \|", table, re.MULTILINE)
+    documented = {key: default for keys, default in rows for key in re.findall(r"`(.*?)`", keys)}
     sections = [key for name, schema in registry.all_sections(Method).items() for key in keys_of(schema, f"{name}.")]
     assert set(documented) == {*keys_of(Config), *sections, "options.NAME"}
     del documented["backbone.name"], documented["options.NAME"]

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 import ncenet
 from ncenet.data.manifest import Manifest
+from ncenet.runs.store import RunStore
 from tests.support import ROOT, assert_same_weights, loose_images, snapshot, table
 
 
@@ -79,3 +80,28 @@ def test_format_2_answers_as_it_did_and_is_continued(tmp_path, monkeypatch, name
     for _ in range(steps):
         ncenet.undo("run")
     assert [category.name for category in ncenet.categories("run")] == ["class 0", "class 1", "class 2"]
+
+
+def test_an_old_default_run_is_continued_by_its_own_command(usual, data, tmp_path):
+    """Up to 0.6.0 it was recorded as `ncenet` with no incremental epochs."""
+    run, settings = tmp_path / "runs/run", usual | {"base.epochs": 1}
+    ncenet.train(data, run, overrides=settings | {"method": "ncenet", "incremental.epochs": 0}, last_session=1)
+    (row,) = ncenet.sweep(data, tmp_path / "runs", grid=settings)
+    assert row.runs == [run]
+    assert ncenet.train(data, run, overrides=settings) == ncenet.train(data, tmp_path / "new", overrides=settings)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-frost"])
+def test_older_metadata_gets_the_values_that_it_was_trained_with(name):
+    metadata = RunStore(ROOT / f"tests/released/{name}/run").metadata()
+    assert (metadata.config.backbone.frame, metadata.config.backbone.pixels) == ("centre", "stored")
+    assert metadata.class_token_only
+
+
+def test_continuing_an_old_run_marks_it_as_too_new_for_old_releases(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-2", tmp_path / "copy"))
+    write_backbone("vit.safetensors")
+    before, images = snapshot(Path("run/sessions")), loose_images(Path("unseen"), {0: 5}, 200)
+    ncenet.discover("run", images, overrides={"backbone.weights": "vit.safetensors"})
+    assert json.loads(Path("run/catalogue.json").read_text())["format"] == 3
+    assert snapshot(Path("run/sessions")).items() > before.items()

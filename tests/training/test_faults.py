@@ -223,3 +223,9 @@ def test_base_is_checked_on_a_finished_run(reference, data, tiny, tmp_path):
         ncenet.train(data, run, overrides=tiny, base=other)
     with pytest.raises(NcenetError, match="not a run folder"):
         ncenet.train(data, run, overrides=tiny, base=tmp_path / "absent")
+
+
+def test_a_disk_that_fills_while_tensorboard_writes(data, tiny, tmp_path):
+    settings = tiny | {"base.epochs": 100, "cache.views": 0}
+    failed = command("ncenet", "train", "--data", data, "--run", tmp_path / "run", *words(settings), file_limit=4000)
+    assert_one_message(failed, f"Cannot write {tmp_path}/run/tensorboard/session-0")
