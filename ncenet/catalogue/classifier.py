@@ -10,6 +10,7 @@ from torch import Tensor
 from ncenet.discovery.answers import CategoryScores
 from ncenet.discovery.catalogue import Catalogue
 from ncenet.discovery.clusters import group_sums
+from ncenet.discovery.whitening import Matmul
 from ncenet.errors import NcenetError
 from ncenet.features.parts import FROZEN, TRAINED, UNNORMALISED, Features
 from ncenet.methods import Method
@@ -48,7 +49,8 @@ class Classifier(Protocol):
     ) -> Learnt:
         """Learn from an unlabelled batch with `count` new categories. `before` is None if the encoder is unchanged."""
 
-    def score(self, features: Features) -> CategoryScores: ...
+    def score(self, features: Features, matmul: Matmul = np.matmul) -> CategoryScores:
+        """Score each image on its own. `matmul` is for any large products of NumPy arrays."""
 
     def session_clusters(self, features: Features) -> list[np.ndarray]:
         """Return each image's cluster under each session's own head, if there are any, for FRoST's metrics."""
@@ -95,8 +97,8 @@ class CatalogueClassifier:
         catalogue, categories, scores = known.extended(features, count, self.min_images, random)
         return Learnt(replace(self, catalogue=catalogue), categories, scores)
 
-    def score(self, features: Features) -> CategoryScores:
-        return self.catalogue.score(features)
+    def score(self, features: Features, matmul: Matmul = np.matmul) -> CategoryScores:
+        return self.catalogue.score(features, matmul)
 
     def session_clusters(self, features: Features) -> list[np.ndarray]:
         return []
@@ -136,7 +138,7 @@ class HeadClassifier:
         return Learnt(self, scores.values.argmax(1), scores)
 
     @torch.no_grad()
-    def score(self, features: Features) -> CategoryScores:
+    def score(self, features: Features, matmul: Matmul = np.matmul) -> CategoryScores:
         logits = self.method.classify(self._inputs(features)).cpu().numpy()
         if logits.shape != (len(features), len(self)):
             raise NcenetError(f"The method's `classify` must give a logit for each of its {len(self)} classes.")

@@ -10,6 +10,7 @@ from ncenet.catalogue.classifier import Classifier, classifier_for
 from ncenet.catalogue.predictions import Prediction, Predictions
 from ncenet.data.collection import Collection
 from ncenet.discovery.answers import Answers
+from ncenet.discovery.whitening import Matmul
 from ncenet.features.extractor import Extractor
 from ncenet.features.parts import Features
 from ncenet.progress import note
@@ -26,20 +27,29 @@ AnswersByImage = dict[bytes, tuple[list[int], list[float], bool]]
 class Predictor:
     """It reads the classifier on first use and then nothing more from the run folder. All ranks call it together."""
 
-    def __init__(self, models: SessionModels, extractor: Extractor, store: CatalogueStore, log: EditLog) -> None:
+    def __init__(
+        self,
+        models: SessionModels,
+        extractor: Extractor,
+        store: CatalogueStore,
+        log: EditLog,
+        matmul: Matmul = np.matmul,
+    ) -> None:
         self.decoding, self.categories = extractor.backbone.augmenter.decoding, log.categories()
         self._extractor, self._store, self._session = extractor, store, len(log.sessions) - 1
         self._method, self._merged_into = models.load(store.run, self._session), np.array(log.merged_into())
-        self._classifier_class = classifier_for(models.method_class)
+        self._classifier_class, self._matmul = classifier_for(models.method_class), matmul
         self.parts, self.width = self._classifier_class.parts, extractor.backbone.width
 
     @classmethod
-    def newest(cls, models: SessionModels, extractor: Extractor, store: CatalogueStore) -> Self:
+    def newest(
+        cls, models: SessionModels, extractor: Extractor, store: CatalogueStore, matmul: Matmul = np.matmul
+    ) -> Self:
         """Return the predictor of the run's last finished session."""
         log = store.edit_log()
         if len(log.sessions) < log.fixed:
             note(f"The benchmark is unfinished. These are the answers of session {len(log.sessions) - 1}.")
-        return cls(models, extractor, store, log)
+        return cls(models, extractor, store, log, matmul)
 
     def predict(self, images: Collection, known: AnswersByImage | None = None) -> Predictions:
         """Return a row for each image. Copies are encoded once, and images in `known` not at all."""
@@ -72,7 +82,7 @@ class Predictor:
 
     @on_first_rank
     def _answer(self, features: Features) -> Answers:
-        return self._classifier.score(features).rank(self._merged_into)
+        return self._classifier.score(features, self._matmul).rank(self._merged_into)
 
 
 def by_image(images: Collection, answers: Answers) -> AnswersByImage:

@@ -39,7 +39,7 @@ def _absolute(path: str) -> str:
 class Section(BaseModel):
     """A group of settings. A method's section has the name of its class in lower case, as in `ncrl.weight`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
 
 AnySection = TypeVar("AnySection", bound=Section)

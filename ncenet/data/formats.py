@@ -131,7 +131,7 @@ class PictureInMemory(Picture):
     """A caller's PIL image or array. It is never changed."""
 
     def __init__(self, source: Image.Image | Deep) -> None:
-        self._source, self._page, self.extension = source, None, ""
+        self._source, self._content, self._page, self.extension = source, b"", None, ""
         self._image = source if isinstance(source, Image.Image) else None
         self.area = math.prod(source.size if isinstance(source, Image.Image) else source.colour.shape[:2])
         if not 0 < self.area <= MAX_PIXELS:

@@ -19,7 +19,7 @@ from ncenet.discovery.clusters import NONE
 from ncenet.discovery.covariance import Covariance
 from ncenet.discovery.prototypes import Prototypes
 from ncenet.discovery.search import Search, Thresholds
-from ncenet.discovery.whitening import nearest, neighbours
+from ncenet.discovery.whitening import Matmul, nearest, neighbours
 from ncenet.features.parts import Features
 
 UNKNOWN_SHARE = 0.02  # The outlier threshold flags this share of the labelled classes' held-out images.
@@ -56,7 +56,8 @@ class Catalogue:
 
         held_out = held_out if held_out.any() else np.ones_like(held_out)  # There were too few images to spare any.
         trial, unseen = build(np.where(held_out & ~held_out.all(), NONE, labels)), features[held_out]
-        threshold = _outlier_threshold(trial._best_frozen_cosines(trial.frozen_covariance.space.points(unseen.frozen)))
+        _, best = nearest(trial.frozen_covariance.space.points(unseen.frozen), trial._frozen_directions)
+        threshold = _outlier_threshold(best)
         temperature = _temperature(trial._cosines(unseen), labels[held_out])
         thresholds = calibrate(features.frozen, labels, threshold, min_images, random)
         return replace(build(labels), thresholds=thresholds, outlier_threshold=threshold, temperature=temperature)
@@ -80,12 +81,9 @@ class Catalogue:
     def __len__(self) -> int:
         return self.prototypes.categories
 
-    def score(self, features: Features, frozen_points: np.ndarray | None = None) -> CategoryScores:
-        """Score each image on its own. `frozen_points` are the whitened frozen features, if they are at hand."""
-        if frozen_points is None:
-            frozen_points = self.frozen_covariance.space.points(features.frozen)
-        unknown = self._best_frozen_cosines(frozen_points) < self.outlier_threshold
-        return CategoryScores(self._cosines(features), self.temperature, unknown)
+    def score(self, features: Features, matmul: Matmul = np.matmul) -> CategoryScores:
+        """Score each image on its own."""
+        return self._score(features, self.frozen_covariance.space.points(features.frozen, matmul), matmul)
 
     def after_drift(self, before: Features, after: Features) -> Self:
         """Move the catalogue along the ridge-fitted affine map from some images' old features to their new ones."""
@@ -125,7 +123,7 @@ class Catalogue:
             covariance = covariance.pooled(Covariance.of(features.joined, learnt))
         prototypes = self.prototypes.grown(features.joined, learnt, space, random, points)
         grown = replace(self, prototypes=prototypes, covariance=covariance)
-        return grown, labels, grown.score(features, points)
+        return grown, labels, grown._score(features, points)
 
     def _assign(
         self, features: np.ndarray, search: Search, found: np.ndarray, random: np.random.Generator
@@ -162,11 +160,12 @@ class Catalogue:
     def _frozen_directions(self) -> np.ndarray:
         return self.prototypes.directions(self.frozen_covariance.space)
 
-    def _cosines(self, features: Features) -> np.ndarray:
-        return self.prototypes.cosines(self.covariance.space.points(features.joined), self._directions)
+    def _score(self, features: Features, frozen_points: np.ndarray, matmul: Matmul = np.matmul) -> CategoryScores:
+        unknown = nearest(frozen_points, self._frozen_directions, matmul)[1] < self.outlier_threshold
+        return CategoryScores(self._cosines(features, matmul), self.temperature, unknown)
 
-    def _best_frozen_cosines(self, frozen_points: np.ndarray) -> np.ndarray:
-        return nearest(frozen_points, self._frozen_directions)[1]
+    def _cosines(self, features: Features, matmul: Matmul = np.matmul) -> np.ndarray:
+        return self.prototypes.cosines(self.covariance.space.points(features.joined, matmul), self._directions, matmul)
 
 
 def _without_collapse(labels: np.ndarray, moved: np.ndarray, counted: np.ndarray, known: int) -> np.ndarray:

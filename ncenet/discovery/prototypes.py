@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ncenet.discovery.clusters import NONE, Clusters, group_sums
-from ncenet.discovery.whitening import WhitenedSpace, blocks
+from ncenet.discovery.whitening import Matmul, WhitenedSpace, blocks
 
 IMAGES_PER_PROTOTYPE = 30
 MOST_PROTOTYPES = 8
@@ -32,10 +32,10 @@ class Prototypes:
     def directions(self, space: WhitenedSpace) -> np.ndarray:
         return space.directions(self.means, self.counts)
 
-    def cosines(self, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    def cosines(self, points: np.ndarray, directions: np.ndarray, matmul: Matmul = np.matmul) -> np.ndarray:
         """Return [points, categories]: each point's cosine with the closest of each category's `directions`."""
         starts = np.searchsorted(self.owners, np.arange(self.categories))
-        parts = (points[block] @ directions.T for block in blocks(len(points), len(directions)))
+        parts = (matmul(points[block], directions.T) for block in blocks(len(points), len(directions)))
         return np.concatenate([np.maximum.reduceat(part, starts, axis=1) for part in parts])
 
     def grown(

@@ -1,12 +1,13 @@
 """The space in which images and prototypes are compared: features are centred, whitened and compared by cosine."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
 SHRINKAGE = 0.3  # The covariance is shrunk at least this much towards a multiple of the identity.
 BLOCK_VALUES = 2**24
+Matmul = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def blocks(rows: int, columns: int) -> Iterator[slice]:
@@ -41,9 +42,9 @@ class WhitenedSpace:
         kept = (1 - oas) / (1 - shrinkage) if shrinkage > oas else 1
         self.noise = float(kept * width + (1 - kept) * mean_variance * np.square(self.whitener).sum(dtype=np.float64))
 
-    def points(self, features: np.ndarray) -> np.ndarray:
+    def points(self, features: np.ndarray, matmul: Matmul = np.matmul) -> np.ndarray:
         """Return the features centred, whitened and L2-normalised."""
-        return unit(self._whiten(features))
+        return unit(self._whiten(features, matmul))
 
     def directions(self, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Whiten prototype means, and divide each by its length corrected for sampling noise.
@@ -55,16 +56,16 @@ class WhitenedSpace:
         lengths = np.sqrt(np.maximum(squared - self.noise / counts, squared / 2 + 1e-12), dtype=np.float32)
         return whitened / lengths[:, None]
 
-    def _whiten(self, features: np.ndarray) -> np.ndarray:
+    def _whiten(self, features: np.ndarray, matmul: Matmul = np.matmul) -> np.ndarray:
         """Centre and whiten the leading columns that this space was fitted on, and drop any others."""
-        return (features[:, : len(self.centre)] - self.centre) @ self.whitener
+        return matmul(features[:, : len(self.centre)] - self.centre, self.whitener)
 
 
-def nearest(points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearest(points: np.ndarray, directions: np.ndarray, matmul: Matmul = np.matmul) -> tuple[np.ndarray, np.ndarray]:
     """Return the index of each point's closest direction, and its cosine with that direction."""
     which, cosines = np.empty(len(points), dtype=np.int64), np.empty(len(points), dtype=np.float32)
     for block in blocks(len(points), len(directions)):
-        similarities = points[block] @ directions.T
+        similarities = matmul(points[block], directions.T)
         which[block], cosines[block] = similarities.argmax(1), similarities.max(1)
     return which, cosines
 

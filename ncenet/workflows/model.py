@@ -39,7 +39,7 @@ class Model:
         self._config = adapted_to(config, device).model_copy(update={"compile": False})
         with self._working():
             models, extractor = load_encoders(self._config, device, store.run, use_cache=False)
-            self._predictor = Predictor.newest(models, extractor, store)
+            self._predictor = Predictor.newest(models, extractor, store, _torch_matmul)
             self._predictor.load_classifier()
 
     @property
@@ -117,6 +117,12 @@ class Model:
         """Shield the model from the host's process group, and from any autocast around the call."""
         with alone(), explained_failures(self._config), torch.autocast(self._device_type, enabled=False):
             yield
+
+
+def _torch_matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """NumPy's BLAS threads keep spinning after a product, which would halve the speed of the next forward pass."""
+    with torch.autocast("cpu", enabled=False):
+        return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 def _is_image_file(path: str | os.PathLike[str]) -> bool:

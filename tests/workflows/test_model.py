@@ -108,7 +108,7 @@ def test_a_method_with_a_head(swept, pairs):
     model = ncenet.load(swept["frost"])
     assert_same(model.predict(pairs / "test"), ncenet.predict(swept["frost"], pairs / "test"))
     assert model.embed(PHOTO).shape == (1, 64)
-    with pytest.raises(NcenetError, match="no part 'pretrained'. Choose among trained"):
+    with pytest.raises(NcenetError, match=r"no part 'pretrained'\. Choose among trained"):
         model.embed(PHOTO, "pretrained")
 
 
@@ -206,7 +206,7 @@ def settings():
 
 import ncenet
 before, during = settings(), []
-torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: during.append(settings()[:3]) if len(during) < 1 else None)
+torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: None if during else during.append(settings()[:3]))
 if accelerator.is_last_process:  # The other rank takes no part, so any collective would hang.
     model = ncenet.load(sys.argv[1])
     during.clear()
