@@ -71,7 +71,7 @@ class ProjectionHead(nn.Module):
         self._cached_last_layer: tuple[Tensor, Tensor] | None = None
 
     def forward(self, features: Tensor) -> Projected:
-        """The MLP runs at the surrounding precision, and all that follows it at the weights' own."""
+        """Run the MLP under the caller's autocast, and the rest in the weights' own precision."""
         bottleneck = self.mlp(features).to(next(self.parameters()).dtype)
         with torch.autocast(features.device.type, enabled=False):
             return self.widen(bottleneck)

@@ -1,6 +1,5 @@
 """The tail: a ViT's last blocks, which are trained. It maps the trunk's tokens to the model's feature."""
 
-import copy
 from typing import Any, Self
 
 import timm.layers
@@ -11,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ncenet.models.trunk import pass_size
-from ncenet.runtime.torch_internals import tensors_to, version_of
+from ncenet.runtime.torch_internals import tensors_to, version_of, without_layers
 
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]  # What a model passes a block beside the tokens, such as rotations.
 SHORTCUT_FOOTPRINT, BLOCK_FOOTPRINT = 4, 32
@@ -23,8 +22,7 @@ class Pooling(nn.Module):
 
     def __init__(self, vit: Any) -> None:
         super().__init__()
-        self.end = copy.copy(vit)  # Its own `forward_head`, with only the layers that this calls.
-        vars(self.end).update(_parameters={}, _buffers={}, _modules={})
+        self.end = without_layers(vit)  # It keeps the model's own `forward_head`, and gets the layers that this calls.
         for name in ("attn_pool", "fc_norm", "head_drop"):
             setattr(self.end, name, getattr(vit, name, None))
 

@@ -87,5 +87,5 @@ def _recipe_chain(path: Path, children: tuple[Path, ...]) -> list[tuple[Path, di
 
 
 def _is_in_a_run(recipe: Path) -> bool:
-    """A run's config.yaml came with the folder, so the user has not chosen the files that it names."""
+    """Return whether a recipe came with a run folder, in which case the user did not choose the files it names."""
     return recipe.with_name(RUN_RECORD).exists()

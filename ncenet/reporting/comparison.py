@@ -52,7 +52,7 @@ class _Run(NamedTuple):
 
 
 def gather(paths: Sequence[Path], session: str, kinds: Sequence[str]) -> list[Row]:
-    """`session` is a number, "last", or "mean" for the average over the incremental sessions."""
+    """Return the rows for `session`: a number, "last", or "mean" for the average over the incremental sessions."""
     if session not in ("last", "mean") and not session.isdecimal():
         raise NcenetError(f"The session must be a number, last or mean, not '{session}'.")
     if unknown := [kind for kind in kinds if kind not in SCORES]:
@@ -80,7 +80,7 @@ def gather(paths: Sequence[Path], session: str, kinds: Sequence[str]) -> list[Ro
 
 
 def _runs(paths: Sequence[Path], session: str) -> Iterator[_Run]:
-    """A sweep's folder stands for its finished runs. Files that a shell pattern finds beside runs are passed over."""
+    """Yield each run, and the finished runs in each sweep's folder. Skip files that a shell pattern also matched."""
     parents = {path.parent for path in paths if path.is_dir()}
     for path in paths:
         inside = (

@@ -4,6 +4,7 @@ Any release may change them, so each has a test in tests/runtime/test_torch_inte
 called, so that a change breaks only the feature that needs it.
 """
 
+import copy
 from typing import Any, TypeVar
 
 import torch
@@ -41,6 +42,13 @@ def tensors_to(tree: Tree, device: torch.device) -> Tree:
     from torch.utils._pytree import tree_map_only
 
     return tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), tree)
+
+
+def without_layers(module: nn.Module) -> Any:
+    """Return a shallow copy of `module` with its methods and plain attributes, but no layers, parameters or buffers."""
+    shell = copy.copy(module)
+    vars(shell).update(_parameters={}, _buffers={}, _modules={})
+    return shell
 
 
 def is_batch_norm(layer: nn.Module) -> bool:

@@ -127,7 +127,7 @@ def explained_failures(config: Config) -> Iterator[None]:
 
 
 def _check_ranks_agree(encoders: Encoders, data_checksum: str) -> None:
-    """Each machine has its own command line and its own copies of the files, so they could differ."""
+    """Refuse ranks whose settings or files differ. Each machine has its own command line and its own copies."""
     config = encoders.models.config
     own = inputs(data_checksum, encoders.extractor.backbone.weights_checksum, method_checksum(config))
     ranks = collectives.all_gather((config, own))

@@ -18,7 +18,7 @@ HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch
 
 def test_no_other_module_uses_a_private_api():
     private = re.compile(
-        r"(torch|accelerate)[\w.]*(\._|\S* import _)[a-zA-Z]|torch\.ops\.|\._(version|reset_state)\b|found_inf ="
+        r"(torch|accelerate)[\w.]*(\._|\S* import _)[a-zA-Z]|torch\.ops\.|\b_(version|reset_state|modules|buffers)\b|found_inf ="
     )
     users = [path.name for path in (ROOT / "ncenet").rglob("*.py") if private.search(path.read_text())]
     assert users == ["torch_internals.py"]
@@ -66,6 +66,13 @@ def test_version_of():
 def test_tensors_to():
     (first, other), named = internals.tensors_to(((torch.zeros(1), 7), {"rope": torch.zeros(1)}), torch.device("meta"))
     assert (first.is_meta, other, named["rope"].is_meta) == (True, 7, True)
+
+
+def test_without_layers():
+    layer = nn.BatchNorm1d(3)
+    layer.inner = nn.Linear(1, 1)
+    shell = internals.without_layers(layer)
+    assert (shell.state_dict(), shell.num_features, len(layer.state_dict())) == ({}, 3, 7)
 
 
 def test_is_batch_norm():
