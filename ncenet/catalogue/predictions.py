@@ -36,8 +36,9 @@ class Predictions:
         return self.rows[index]
 
     @on_first_rank
-    def write(self, path: Path) -> None:
+    def write(self, path: str | Path) -> None:
         """Write the table as JSON or CSV, by the file's extension."""
+        path = Path(path)
         rows = [row._replace(path=outputs.path_to_text(row.path)) for row in self.rows]
         if path.suffix.lower() == ".json":
             lines = ",\n ".join(json.dumps(row._asdict(), ensure_ascii=False) for row in rows)

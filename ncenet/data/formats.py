@@ -141,7 +141,10 @@ class PictureInMemory(Picture):
         if isinstance(self._source, Deep):
             return self._source
         with _ONE_LAZY_IMAGE:  # Pillow reads a file on first use, and threads may share the image.
-            self._source.load()
+            try:
+                self._source.load()
+            except (AssertionError, AttributeError) as error:
+                raise BadImage("its file was closed before its pixels were read") from error
         is_deep = self._source.mode.startswith("I") or self._source.mode == "F"
         return Deep(np.asarray(self._source)[..., None]) if is_deep else self._source
 

@@ -73,9 +73,10 @@ def in_memory_groups(given: Images, decoding: Decoding) -> Iterator[InMemoryImag
 def _items(given: Any) -> Iterable[Any]:
     if isinstance(given, str | os.PathLike | Image.Image | Mapping | BYTES) or hasattr(given, "read"):
         return [given]
-    if getattr(given, "ndim", None) in (2, 3):  # An array of one dimension may be a column of paths.
-        return [given]
-    return given if isinstance(given, Iterable) and getattr(given, "ndim", None) != 0 else [given]
+    dimensions = getattr(given, "ndim", None)
+    if dimensions == 1 and np.asarray(given).dtype.kind in "OSU":  # This is a column of paths or images.
+        return given
+    return given if isinstance(given, Iterable) and dimensions in (None, 4) else [given]
 
 
 def _decode(position: int, item: Any, decoding: Decoding) -> _Decoded:
@@ -87,11 +88,15 @@ def _decode(position: int, item: Any, decoding: Decoding) -> _Decoded:
         except BlankImage:
             return origin, images.decode(source, decoding), True
     except (BadImage, OSError, ValueError, TypeError, RuntimeError) as error:
-        raise NcenetError(f"Cannot use the image {origin!r}: {brief(error)}") from error
+        raise NcenetError(
+            f"Cannot use the image {origin[-200:]!r}: {getattr(error, 'strerror', None) or brief(error)}"
+        ) from error
 
 
 def _source(item: Any) -> Source:
     if isinstance(item, str | os.PathLike):
+        if not os.fspath(item):
+            raise BadImage("the path is empty.")
         if (path := user_path(os.fsdecode(item))).is_dir():
             raise BadImage("it is a folder. Give a folder alone, not in a list.")
         item = from_file(path).content

@@ -23,7 +23,7 @@ class CategoryScores(NamedTuple):
     unknown: np.ndarray  # True for an image that is far from every category.
 
     def rank(self, merged_into: np.ndarray | None = None) -> Answers:
-        """Return the two best categories. `merged_into` maps ids to merged categories, which score as their best part."""
+        """Return the two best categories. `merged_into` maps each id to its merge, which scores as its best part."""
         groups = np.arange(self.values.shape[1]) if merged_into is None else merged_into
         order = np.argsort(groups, kind="stable")
         ids, starts = np.unique(groups[order], return_index=True)

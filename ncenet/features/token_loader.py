@@ -1,6 +1,7 @@
 """Loading the tokens of any view of any image: from the cache if it has them, and from the trunk if not."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ class TokenLoader:
         self._backbone, self._device, self._views = backbone, runtime.device, config.cache.views
         self.pass_size = pass_size(backbone.token_shape, runtime.device)
         self._nodes = collectives.ranks_by_node()
-        self._decoders = decoders()
+        self._decoders, self._process = decoders(), os.getpid()
         backbone.trunk.specialise(runtime.device, DTYPES[runtime.precision], config.compile)
         about = {
             "backbone": config.backbone.name,
@@ -157,6 +158,8 @@ class TokenLoader:
         return tokens
 
     def _decode(self, images: ImageSet, indices: np.ndarray) -> Iterator[np.ndarray]:
+        if os.getpid() != self._process:  # A forked process has the pool, but not its threads.
+            self._decoders, self._process = decoders(), os.getpid()
         each, augmenter = mapper(self._decoders, images.size(indices), len(indices)), self._backbone.augmenter
         return each(lambda index: augmenter.framed(images.pixels(index, augmenter.decoding)), indices)
 

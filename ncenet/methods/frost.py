@@ -135,6 +135,7 @@ class AutoNovel(FRoST):
     """FRoST without self-training, replay and distillation. It classifies with all its heads' logits concatenated."""
 
     distils = False
+    base_kind = FRoST.base_kind
     recipe_changes: ClassVar = FRoST.recipe_changes
     unused_keys = (
         *FRoST.unused_keys,

@@ -41,6 +41,7 @@ class GCD(Method):
 class Frozen(GCD):
     """GCD's base session, and no training after it. Only the catalogue grows."""
 
+    base_kind = GCD.base_kind
     recipe_changes: ClassVar = {}
     unused_keys = ("incremental",)
 

@@ -24,7 +24,6 @@ CLASSIFIER, TARGET, INFO_NCE, HARDNESS = 0.1, 0.05, 1.0, 0.1
 
 class Happy(GCD):
     distils = True
-    base_kind = "happy"
     recipe_changes: ClassVar = {
         "base.lr": 0.1,
         "base.temperature": 0.07,

@@ -52,7 +52,7 @@ class Method(nn.Module):
 
     distils = False  # Whether `encode` also gives the last session's features.
     views = 2  # How many views of each image a step has: 1 or 2.
-    base_kind: ClassVar[str]  # Shipped methods with the same value train the same base session.
+    base_kind: ClassVar[str]  # Shipped methods that declare the same value can share a base session.
     options: Mapping[str, Any] = {}  # Defaults for the `options.NAME` settings.
     config_sections: ClassVar[Sequence[type[Section]]] = ()  # The schemas of the method's own settings.
     recipe_changes: ClassVar[Mapping[str, Any]] = {"incremental.epochs": 20}  # General keys that it sets.

@@ -36,6 +36,7 @@ class Bckd(Section):
 
 class NCENet(GCD):
     distils = True
+    base_kind = GCD.base_kind
     config_sections = (Ncrl, Bckd)
     prototypes: Tensor | None  # Table 5 uses these instead of the commonalities.
 

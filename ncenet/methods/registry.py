@@ -27,6 +27,8 @@ def find_method(config: Config) -> type[Method]:
     if not Path(config.method).is_file():
         raise NcenetError(f"method={config.method} is not a file.")
     method = _from_file(Path(config.method))
+    for schema in method.config_sections:
+        _check_section(schema)
     method.options = {**method.options, **{name: _option(method, name, text) for name, text in config.options.items()}}
     return method
 
@@ -40,6 +42,11 @@ def shipped_method(name: str) -> type[Method]:
 def recipe_changes(method: type[Method]) -> dict[str, Any]:
     """Return what a method changes in the recipe. A class does not inherit its parent's changes."""
     return dict(vars(method).get("recipe_changes", Method.recipe_changes))
+
+
+def base_kind(name: str) -> str:
+    """Return a value that methods share if they train the same base session. A class does not inherit its parent's."""
+    return vars(SHIPPED[name]).get("base_kind", name) if name in SHIPPED else name
 
 
 def all_sections(method: type[Method]) -> dict[str, type[Section]]:
@@ -74,6 +81,17 @@ def _from_file(path: Path) -> type[Method]:
     if len(leaves) != 1:
         raise NcenetError(f"{path} must define one subclass of ncenet.methods.Method, and has {len(leaves)}.")
     return leaves[0]
+
+
+def _check_section(schema: type[Section]) -> None:
+    name = section_name(schema)
+    if name in Config.model_fields:
+        raise NcenetError(f"The section {schema.__name__} clashes with the general settings under '{name}'. Rename it.")
+    for key, field in schema.model_fields.items():
+        if key != key.lower() or not isinstance(field.default, bool | int | float | str | Path | None):
+            raise NcenetError(
+                f"{name}.{key} needs a lower-case name, and a default that is a number, a boolean or text."
+            )
 
 
 def _option(method: type[Method], name: str, text: str) -> object:

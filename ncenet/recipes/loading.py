@@ -23,13 +23,16 @@ def load_config(recipe: str | Path = "default", overrides: Mapping[str, Any] | N
     for path, values in _recipe_chain(locate("recipe", recipe, SHIPPED), ()):
         from_a_run = set(values) if _is_in_a_run(path) else from_a_run - values.keys()
         (beneath if path in (DEFAULT, PAPER) else above).update(values)
+    # `frozen` trains no sessions, so asking for epochs selects `ncenet`, unless `frozen` is named along with them.
+    recipe_has_epochs = (beneath | above)["incremental.epochs"] != "0"
+    chose_method = "method" in overrides or ("method" in above and recipe_has_epochs)
     above |= overrides
 
     # The general keys are checked first, because importing a method imports torch and may run a user's file.
     config = _general_config(beneath | above)
     trust.check_settings(config, from_a_run - overrides.keys())
-    if config.method == "frozen" and "method" not in above and config.incremental.epochs:
-        config = config.model_copy(update={"method": "ncenet"})  # The default method has no sessions to train.
+    if config.method == "frozen" and config.incremental.epochs and not chose_method:
+        config = config.model_copy(update={"method": "ncenet"})
 
     from ncenet.methods import registry
     from ncenet.recipes.effects import refuse_unused
@@ -65,7 +68,7 @@ def _with_sections(config: Config, values: Mapping[str, Any], sections: Mapping[
     """Add the methods' sections, each checked against its own schema."""
     valid = [*keys_of(Config), *(key for name, schema in sections.items() for key in keys_of(schema, f"{name}."))]
     check_keys(filter(_is_a_methods_key, values), valid)
-    built = {name: build(schema, values, section=name).model_dump() for name, schema in sections.items()}
+    built = {name: build(schema, values, section=name).model_dump(mode="json") for name, schema in sections.items()}
     return Config.model_validate(config.model_dump() | built)
 
 

@@ -13,7 +13,7 @@ from ncenet.errors import NcenetError
 from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
 from ncenet.runs.metadata import FREE_KEYS, RunMetadata
-from ncenet.runs.migrations import fill_benchmarks
+from ncenet.runs.migrations import make_comparable
 from ncenet.runs.store import RunStore
 
 # The columns of each kind of score: its part of results.json, and the headings of its fields.
@@ -146,7 +146,7 @@ def _identity(run: _Run) -> dict[str, Any]:
 
 def _groups(runs: Sequence[_Run]) -> list[list[_Run]]:
     groups: dict[frozenset[Any], dict[Any, _Run]] = defaultdict(dict)
-    fill_benchmarks(run.metadata for run in runs)
+    make_comparable([run.metadata for run in runs])
     for run in runs:
         config, data = run.metadata.config, run.metadata.data_checksum
         twin = groups[frozenset(_identity(run).items())].setdefault((config.seed, config.seed_of(0), data), run)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from ncenet.config.schema import is_file_method
 from ncenet.errors import NcenetError
 from ncenet.files import publish
-from ncenet.methods.registry import SHIPPED
+from ncenet.methods.registry import base_kind
 from ncenet.outputs import RUN_RECORD, printable
 from ncenet.progress import note
 from ncenet.runs.metadata import RunMetadata, changes, in_words
@@ -70,8 +70,7 @@ def _base_differences(theirs: RunMetadata, ours: RunMetadata) -> list[str]:
     ignored = (*LATER_SECTIONS, "seed", *(() if is_file_method(ours.config.method) else ours.config.method_sections))
     found = {key: pair for key, pair in changes(theirs.config, ours.config).items() if key.split(".")[0] not in ignored}
     found["base.seed"] = theirs.config.seed_of(0), ours.config.seed_of(0)
-    one, other = (SHIPPED.get(metadata.config.method) for metadata in (theirs, ours))
-    if one and other and one.base_kind == other.base_kind:
+    if base_kind(theirs.config.method) == base_kind(ours.config.method):
         found.pop("method", None)
     return in_words(found) + [what for what, checksum in theirs.inputs.items() if checksum != ours.inputs[what]]
 

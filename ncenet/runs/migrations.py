@@ -5,7 +5,7 @@ hold sessions of several formats.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ def metadata(fields: Fields) -> Fields:
     config = _ADDED_KEYS | fields["config"]
     config |= {name: added | config.get(name, {}) for name, added in _ADDED_TO_SECTIONS.items()}
     # Before 0.6.0, every backbone gave its class token and the mean of all its other tokens, registers included.
-    class_token_only = bool(re.match(r"0\.[0-5]\.", fields["versions"]["ncenet"]))
+    class_token_only = _started_before(6, dict(fields["versions"]))
     return fields | {"format": FORMAT, "config": config, "class_token_only": class_token_only}
 
 
@@ -77,14 +77,29 @@ def under_started_name(config: Config, started: Config) -> Config:
 
     Repeating the command of such a run must continue it, so `config` takes that run's name for the method.
     """
-    if (config.method, started.method, started.incremental.epochs) == ("frozen", "ncenet", 0):
+    if config.method == "frozen" and _is_untrained_ncenet(started):
         return config.model_copy(update={"method": started.method, **started.method_sections})
     return config
 
 
-def fill_benchmarks(runs: Iterable[RunMetadata]) -> None:
-    """Before 0.4.0, a run did not record its benchmark. Take it from any of `runs` that has the same data."""
-    runs = list(runs)
-    known = {run.data_checksum: run.benchmark for run in runs if run.benchmark}
+def make_comparable(runs: Sequence[RunMetadata]) -> None:
+    """Change the metadata of older runs in memory, so that `compare` groups them with newer ones."""
+    # Before 0.4.0, a run did not record its benchmark. Any run on the same data has it.
+    benchmarks = {run.data_checksum: run.benchmark for run in runs if run.benchmark}
     for run in runs:
-        run.benchmark = known.get(run.data_checksum, "")
+        run.benchmark = benchmarks.get(run.data_checksum, "")
+    # Old default runs count as `frozen`, unless the user has both with one seed and so means to tell them apart.
+    frozen = {(run.config.seed, run.data_checksum) for run in runs if run.config.method == "frozen"}
+    old = [run for run in runs if _is_untrained_ncenet(run.config) and _started_before(7, run.versions)]
+    if not any((run.config.seed, run.data_checksum) in frozen for run in old):
+        for run in old:
+            run.config = run.config.model_copy(update={"method": "frozen"})
+
+
+def _is_untrained_ncenet(config: Config) -> bool:
+    return config.method == "ncenet" and not config.incremental.epochs
+
+
+def _started_before(minor: int, versions: Mapping[str, str]) -> bool:
+    """Return whether the run was started by a release before 0.`minor`."""
+    return versions.get("ncenet", "").startswith(tuple(f"0.{earlier}." for earlier in range(minor)))

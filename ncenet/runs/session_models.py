@@ -8,6 +8,7 @@ import torch
 from numpy.random import SeedSequence
 
 from ncenet.config import Config
+from ncenet.config.schema import is_file_method
 from ncenet.methods import Frozen, Method
 from ncenet.models.backbone import Backbone
 from ncenet.runs import checkpoints
@@ -58,7 +59,8 @@ class SessionModels:
         self._remember(store, method.session, method)
 
     def _remember(self, store: RunStore, session: int, method: Method) -> Method:
-        self._recent = dict([*self._recent.items()][-1:]) | {(store, session): method}
+        if not is_file_method(self.config.method):  # A user's method may hold state that a resumed run would lack.
+            self._recent = dict([*self._recent.items()][-1:]) | {(store, session): method}
         return method
 
 

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -14,10 +15,10 @@ from ncenet.config import Config
 from ncenet.data.collection import Collection, collect
 from ncenet.data.in_memory import Images, in_memory_groups
 from ncenet.data.sources import read_unlabelled
-from ncenet.data.sources.names import is_image
+from ncenet.data.sources.tars import SUFFIXES
 from ncenet.errors import NcenetError, brief
 from ncenet.features.parts import UNNORMALISED
-from ncenet.files import user_path
+from ncenet.files import is_url
 from ncenet.runs.catalogue_store import CatalogueStore
 from ncenet.runs.edit_log import Category
 from ncenet.runtime.devices import pick_device
@@ -34,7 +35,7 @@ class Model:
 
     def __init__(self, config: Config, store: CatalogueStore, device: str | torch.device | None) -> None:
         device = pick_device() if device is None else _checked_device(device)
-        self._device_type = device.type
+        self._device_type, self._process = device.type, os.getpid()
         # Compiled blocks would compile again for each new batch size.
         self._config = adapted_to(config, device).model_copy(update={"compile": False})
         with self._working():
@@ -52,8 +53,8 @@ class Model:
 
         Args:
             images: One image or a list of them. Each is a file's path, a file's bytes, an open binary file, a PIL
-                image, or an RGB or grey array. An array of four dimensions is a batch. A folder, or WebDataset
-                shards, may be given alone.
+                image, or an RGB or grey array with its channels last or first. An array of four dimensions is a
+                batch. A folder, or WebDataset shards, may be given alone.
 
         Returns:
             A sequence with one row for each image, in order. A row has `category`, `confidence`, `unknown` and the
@@ -104,8 +105,11 @@ class Model:
                 blocks.append(np.hstack([features.part(name) for name in parts]) / len(parts) ** 0.5)
         return np.concatenate(blocks)
 
+    def __reduce__(self) -> NoReturn:
+        raise NcenetError("A loaded model cannot be copied or sent to another process. Load it in each worker instead.")
+
     def _groups(self, images: Images) -> Generator[Collection, None, None]:
-        if isinstance(images, str | os.PathLike) and not _is_image_file(images):
+        if isinstance(images, str | os.PathLike) and _is_collection(os.fspath(images)):
             source = os.fspath(images)
             with collect(read_unlabelled(source), source, self._predictor.decoding) as found:
                 yield found
@@ -115,6 +119,10 @@ class Model:
     @contextmanager
     def _working(self) -> Iterator[None]:
         """Shield the model from the host's process group, and from any autocast around the call."""
+        if os.getpid() != self._process and (self._device_type == "cuda" or torch.get_num_threads() > 1):
+            raise NcenetError(
+                "This model was loaded before the process forked, and torch would hang. Load it in each worker instead."
+            )
         with alone(), explained_failures(self._config), torch.autocast(self._device_type, enabled=False):
             yield
 
@@ -125,8 +133,10 @@ def _torch_matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
-def _is_image_file(path: str | os.PathLike[str]) -> bool:
-    return is_image(os.fspath(path)) and user_path(os.fspath(path)).is_file()
+def _is_collection(path: str) -> bool:
+    """Return whether `path` names a folder or shards. Unlike pathlib, os.path takes any text without an error."""
+    is_folder = os.path.isdir(os.path.expanduser(path))  # noqa: PTH111, PTH112
+    return is_folder or is_url(path) or path.lower().endswith(SUFFIXES)
 
 
 def _checked_device(name: str | torch.device) -> torch.device:

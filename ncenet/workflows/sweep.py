@@ -29,15 +29,16 @@ def plan_sweep(data: Path, folder: Path, recipe: str | Path, grid: Mapping[str, 
     plan: dict[Path, dict[str, Any]] = {}
     keys = sorted(values, key=lambda key: key != "seed")  # Seeds vary slowest, so the first one gives a whole table.
     varied = [key for key in values if len(values[key]) > 1]
-    for combination in itertools.product(*(values[key] for key in keys)):
-        overrides = dict(zip(keys, combination, strict=True))
-        config = load_config(recipe, overrides)
+    grid_points = [dict(zip(keys, point, strict=True)) for point in itertools.product(*(values[key] for key in keys))]
+    configs = [load_config(recipe, overrides) for overrides in grid_points]
+    unclaimed = {path: other for path, other in known.items() if not any(_same(config, other) for config in configs)}
+    for overrides, config in zip(grid_points, configs, strict=True):
         name = ",".join(f"{key}={quote(Path(str(overrides[key])).name, '')}" for key in varied)[:200] or "run"
         candidates = (folder / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
         same = (path for path, other in known.items() if _same(config, other))
-        renamed = (path for path, other in known.items() if _same(under_started_name(config, other), other))
+        renamed = (path for path, other in unclaimed.items() if _same(under_started_name(config, other), other))
         unused = (path for path in candidates if path not in known)
-        run = next(itertools.chain(same, (path for path in renamed if path not in plan), unused))
+        run = next(itertools.chain(same, renamed, unused))
         if run in plan:
             raise NcenetError(f"The sweep has the settings of {run} twice.")
         known[run], plan[run] = RunStore(run).continued(config, checksum), overrides

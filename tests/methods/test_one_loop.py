@@ -33,6 +33,7 @@ class A(GCD):
         super().__init__(*arguments)
         self.own = nn.Linear(2, 3 - self.session)
 """
+SECTION = "from ncenet.config.schema import Section\nclass {0}(Section): {1}\nclass A(GCD): config_sections = [{0}]"
 HOOKS = """
 import os, signal, torch
 from ncenet.methods import Method
@@ -42,11 +43,14 @@ class Counting(Method):
         super().__init__(*arguments)
         self.tail.requires_grad_()
         self.epochs, self.before = (torch.nn.Buffer(torch.tensor(0)) for _ in range(2))
+    def begin(self, survey):
+        assert not (self.session and hasattr(self.previous, "unsaved"))
     def begin_epoch(self, survey):
         self.epochs += 1
         if self.epochs == 2:
             os.kill(os.getpid(), signal.SIGTERM)
     def finish(self, survey):
+        self.unsaved = True
         self.before.fill_(self.previous.epochs if self.session else 0)
     def session_losses(self, features, step):
         assert len(features[0]) == 1
@@ -226,6 +230,9 @@ def test_an_option_reaches_the_method(swept, pairs, grid, own_method, tmp_path):
         ("class A(GCD): options = {'pull': 1}", {"options.pull": "x"}, "of type int"),
         ("class A(Happy): pass", {}, "no way to estimate a count"),
         ("class A(GCD): base_losses = lambda self, features, *_: features[0].sum()", {}, "a dict of scalars"),
+        (SECTION.format("Head", "depth: int = 1"), {}, "clashes with the general settings"),
+        (SECTION.format("Own", "T: int = 1"), {}, "own.T needs a lower-case name"),
+        (SECTION.format("Own", "betas: tuple = (1, 2)"), {}, "a default that is a number"),
         (SHRINKING, {}, "own.weight has shrunk"),
         ("class A(Method): pass", {}, "needs a base_losses"),
         ("class A(GCD): base_losses = lambda self, features, *_: {'a': features[0].sum()}", {}, 'called "total"'),

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from ncenet import NcenetError
 from ncenet.config import Config, differences, load_protocol, overridden
@@ -161,6 +162,10 @@ def test_asking_for_incremental_epochs_alone_selects_ncenet(tmp_path):
     named = load_config("small", {"method": "ncenet"})
     assert load_config("small", {"incremental.epochs": 20}) == load_config(tmp_path / "mine.yaml") == named
     assert load_config("small", {"method": "frozen", "incremental.epochs": 20}).method == "frozen"
+    (tmp_path / "saved.yaml").write_text(yaml.safe_dump(load_config("small").model_dump()))
+    assert load_config(tmp_path / "saved.yaml", {"incremental.epochs": 20}) == named
+    (tmp_path / "frozen.yaml").write_text("extends: demo\nmethod: frozen")
+    assert load_config(tmp_path / "frozen.yaml").method == "frozen"
 
 
 def test_a_config_has_only_its_own_methods_sections():

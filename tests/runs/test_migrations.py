@@ -86,8 +86,12 @@ def test_an_old_default_run_is_continued_by_its_own_command(usual, data, tmp_pat
     """Up to 0.6.0 it was recorded as `ncenet` with no incremental epochs."""
     run, settings = tmp_path / "runs/run", usual | {"base.epochs": 1}
     ncenet.train(data, run, overrides=settings | {"method": "ncenet", "incremental.epochs": 0}, last_session=1)
-    (row,) = ncenet.sweep(data, tmp_path / "runs", grid=settings)
-    assert row.runs == [run]
+    metadata = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(metadata | {"format": 2, "versions": {"ncenet": "0.6.0"}}))
+    (row,) = ncenet.sweep(data, tmp_path / "runs", grid=settings | {"seed": [0, 1]})
+    assert (row.label, row.runs) == ("frozen", [run, tmp_path / "runs/seed=1"])
+    both = settings | {"method": ["frozen", "ncenet"], "incremental.epochs": 0}
+    assert [row.runs[0].name for row in ncenet.sweep(data, tmp_path / "runs", grid=both)] == ["method=frozen", "run"]
     assert ncenet.train(data, run, overrides=settings) == ncenet.train(data, tmp_path / "new", overrides=settings)
 
 

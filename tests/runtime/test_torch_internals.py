@@ -18,7 +18,8 @@ HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch
 
 def test_no_other_module_uses_a_private_api():
     private = re.compile(
-        r"(torch|accelerate)[\w.]*(\._|\S* import _)[a-zA-Z]|torch\.ops\.|\b_(version|reset_state|modules|buffers)\b|found_inf ="
+        r"(torch|accelerate)[\w.]*(\._|\S* import _)[a-zA-Z]|torch\.ops\.|"
+        r"\b_(version|reset_state|modules|buffers)\b|found_inf ="
     )
     users = [path.name for path in (ROOT / "ncenet").rglob("*.py") if private.search(path.read_text())]
     assert users == ["torch_internals.py"]

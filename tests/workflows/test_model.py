@@ -1,6 +1,7 @@
 """`ncenet.load`: a model that stays loaded inside someone else's program."""
 
 import io
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,11 @@ from tests.support import command, encoded, picture, snapshot
 PHOTO = picture(3, 900, (60, 40))
 
 
+def closed_image():
+    with Image.open(io.BytesIO(encoded(PHOTO))) as image:
+        return image
+
+
 @pytest.fixture(scope="module")
 def model(stages):
     return ncenet.load(stages / "grown")
@@ -30,7 +36,7 @@ def assert_same(rows, others):
 
 def test_a_folder_and_its_files_give_the_commands_rows(model, stages, week):
     expected = ncenet.predict(stages / "grown", week).rows
-    for given in (week, str(week), sorted(week.iterdir()), map(str, sorted(week.iterdir()))):
+    for given in (week, str(week), np.array(sorted(week.iterdir())), map(str, sorted(week.iterdir()))):
         found = model.predict(given)
         assert_same(found, expected)
         assert [row.path for row in found.rows] == [row.path for row in expected]
@@ -124,9 +130,13 @@ def test_a_method_with_a_head(swept, pairs):
         (io.StringIO("text"), "a str is not"),
         (np.zeros((5, 5, 2), np.uint8), r"shape \(5, 5, 2\)"),
         (np.zeros((0, 5, 3), np.uint8), "not a picture"),
-        (np.zeros(9), "not a picture"),
+        (np.zeros(9), r"shape \(9,\)"),
         (Image.new("RGB", (0, 0)), "no pixels"),
-        ("absent.png", "does not exist"),
+        ("absent.png", "missing"),
+        ("", "path is empty"),
+        ("~no-such-user/a.jpg", "Cannot use"),
+        pytest.param("x" * 9000, "too long|missing", id="base64"),
+        (closed_image(), "was closed"),
         (["absent.png"], "missing"),
         (["."], "Give a folder alone"),
     ],
@@ -137,7 +147,9 @@ def test_bad_input_gets_a_clear_error(model, given, message):
         model.predict(given)
 
 
-def test_bad_arguments(stages):
+def test_bad_arguments(model, stages):
+    with pytest.raises(NcenetError, match="Load it in each worker"):
+        pickle.dumps(model)
     with pytest.raises(NcenetError, match="not a run folder"):
         ncenet.load(stages)
     with pytest.raises(NcenetError, match="device 'gpu' cannot be used"):
@@ -163,6 +175,26 @@ def test_threads_get_the_answers_of_one(stages, week):
         models = list(threads.map(ncenet.load, [stages / "grown"] * 2))
         together = list(threads.map(lambda given, model: model.predict(given), work, models * len(work)))
     assert together == [models[0].predict(given) for given in work]
+
+
+def test_a_forked_worker_works_on_one_thread_and_is_refused_on_more(stages, tmp_path):
+    script = """
+import multiprocessing, sys, ncenet, torch
+model = ncenet.load(sys.argv[1])
+model.predict(sys.argv[2])
+def work(threads):
+    torch.set_num_threads(threads)
+    try:
+        return len(model.predict(sys.argv[2]))
+    except ncenet.NcenetError as error:
+        return str(error)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map_async(work, [1, 2]).get(60))
+"""
+    for label in range(3):
+        picture(label, 0, (200, 200)).save(tmp_path / f"{label}.png")  # These are large enough for decoding threads.
+    process = command("python", "-c", script, stages / "grown", tmp_path)
+    assert process.stdout.startswith("3 This model was loaded before the process forked"), process.stderr
 
 
 def test_a_hosts_torch_modes_change_no_answer(model, stages):
