@@ -2,6 +2,7 @@
 
 import io
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +24,9 @@ class EventLog:
     def __init__(self, folder: Path, purge_from: int | None = None) -> None:
         self._folder, self._writer = folder, None
         if collectives.rank() == 0:
+            if purge_from is not None and any(folder.glob("events.out.tfevents.*")):
+                # TensorBoard reads files in name order, and a name starts with the whole second of its creation.
+                time.sleep(1.01 - time.time() % 1)
             with writing(folder):
                 self._writer = SummaryWriter(str(folder), purge_step=purge_from)
 

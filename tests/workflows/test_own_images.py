@@ -294,7 +294,7 @@ def test_discover_does_nothing_twice(fitted, week, monkeypatch):
     ncenet.discover(fitted, week)
     assert (len(decoded), len(built), len(loaded)) == (118, 1, 1)
     # The batch is whitened by the frozen covariance, and by the whole one before and after the session updates it.
-    assert len(whitened) == len({id(space) for space, _ in whitened}) == 3
+    assert len(whitened) == len({id(space) for space, *_ in whitened}) == 3
 
 
 def test_a_trained_session_does_not_read_back_what_it_saved(trained_stages, week, tmp_path, monkeypatch):
