@@ -14,8 +14,7 @@ from ncenet.discovery.whitening import Matmul
 from ncenet.errors import NcenetError
 from ncenet.features.parts import FROZEN, TRAINED, UNNORMALISED, Features
 from ncenet.methods import Method
-from ncenet.runs.catalogue_store import CATALOGUE, CatalogueStore
-from ncenet.runs.store import reading
+from ncenet.runs.catalogue_store import CatalogueStore
 
 
 class Learnt(NamedTuple):
@@ -84,8 +83,7 @@ class CatalogueClassifier:
 
     @classmethod
     def load(cls, method: Method, store: CatalogueStore, session: int) -> Self:
-        with reading(store.run.session_file(session, CATALOGUE)):
-            return cls(Catalogue.from_arrays(store.catalogue_arrays(session)), method.config.discovery.min_images)
+        return cls(store.catalogue(session), method.config.discovery.min_images)
 
     def save(self, store: CatalogueStore, session: int, features: Features, categories: np.ndarray) -> None:
         store.save_catalogue_arrays(session, self.catalogue.arrays())

@@ -7,14 +7,12 @@ import jinja2
 import numpy as np
 
 from ncenet.catalogue.thumbnails import SHOWN
-from ncenet.discovery.catalogue import Catalogue
 from ncenet.discovery.clusters import NONE, group_sums
 from ncenet.discovery.whitening import unit
 from ncenet.outputs import REPORT, write_output
 from ncenet.reporting import figures
-from ncenet.runs.catalogue_store import CATALOGUE, CatalogueStore, Thumbnail
+from ncenet.runs.catalogue_store import CatalogueStore, Thumbnail
 from ncenet.runs.edit_log import EditLog
-from ncenet.runs.store import reading
 from ncenet.runtime.first_rank import on_first_rank
 
 
@@ -72,8 +70,7 @@ def _category_points(store: CatalogueStore, log: EditLog) -> np.ndarray:
     if parts := [sums for session in range(last + 1) if (sums := store.feature_sums(session)) is not None]:
         owners = np.concatenate([rows[: len(part)] for part in parts])
         return unit(group_sums(np.concatenate(parts), owners, len(ids))[0])
-    with reading(store.run.session_file(last, CATALOGUE)):
-        catalogue = Catalogue.from_arrays(store.catalogue_arrays(last))
+    catalogue = store.catalogue(last)
     prototypes, owners = catalogue.prototypes, rows[catalogue.prototypes.owners]
     sums, _ = group_sums(prototypes.means * prototypes.counts[:, None], owners, len(ids))
     return catalogue.covariance.space.points(sums / np.bincount(owners, prototypes.counts)[:, None])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -22,6 +22,9 @@ from ncenet.runs import migrations
 from ncenet.runs.edit_log import EditLog
 from ncenet.runs.store import CHECKPOINT, MODEL, UNCHANGED_MODEL, RunStore, reading
 from ncenet.runtime.first_rank import on_first_rank
+
+if TYPE_CHECKING:
+    from ncenet.discovery.catalogue import Catalogue
 
 CATALOGUE, CENTRES, IMAGES = "catalogue.safetensors", "centres.safetensors", "images.safetensors"
 THUMBNAILS, CONFUSION, ASSIGNMENTS, BATCH = "gallery.json", "confusion.json", "assignments.csv", "batch.txt"
@@ -104,6 +107,12 @@ class CatalogueStore:
 
     def save_assignments(self, session: int, digests: np.ndarray, categories: np.ndarray) -> None:
         self._save_arrays(session, IMAGES, {"digests": digests, "categories": categories.astype(np.int32)})
+
+    def catalogue(self, session: int) -> "Catalogue":
+        from ncenet.discovery.catalogue import Catalogue  # It imports SciPy, which edits should not wait for.
+
+        with reading(self.run.session_file(session, CATALOGUE)):
+            return Catalogue.from_arrays(self.catalogue_arrays(session))
 
     def catalogue_arrays(self, session: int) -> Arrays:
         arrays: Arrays = {}

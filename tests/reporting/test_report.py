@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ncenet
-from ncenet.discovery.catalogue import Catalogue
 from ncenet.discovery.prototypes import Prototypes
 from ncenet.runs.catalogue_store import CatalogueStore
 from ncenet.runs.edit_log import SessionEntry
@@ -62,7 +61,7 @@ def test_a_benchmark_has_accuracy_and_confusion(reference, visit, tmp_path):
 
 def test_a_thousand_categories(grown, visit):
     store = CatalogueStore(RunStore(grown))
-    log, catalogue = store.edit_log(), Catalogue.from_arrays(store.catalogue_arrays(1))
+    log, catalogue = store.edit_log(), store.catalogue(1)
     means = np.random.default_rng(0).normal(size=(1000, catalogue.prototypes.means.shape[1])).astype(np.float32)
     prototypes = Prototypes(means, np.full(1000, 9), np.arange(1000))
     store.save_catalogue_arrays(2, replace(catalogue, prototypes=prototypes).arrays())
