@@ -25,7 +25,7 @@ AnswersByImage = dict[bytes, tuple[list[int], list[float], bool]]
 
 
 class Predictor:
-    """It reads the classifier on first use and then nothing more from the run folder. All ranks call it together."""
+    """Classifies images as of the last session in `log`. All ranks call its methods together."""
 
     def __init__(
         self,
@@ -74,6 +74,7 @@ class Predictor:
 
     @on_first_rank
     def load_classifier(self) -> None:
+        """Read the classifier now instead of on first use. After that, nothing is read from the run folder."""
         len(self._classifier)
 
     @cached_property

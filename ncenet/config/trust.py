@@ -38,7 +38,7 @@ def is_remembered(*facts: str) -> bool:
 
 
 def remember_settings(config: Config, keys: Collection[str] = KEYS) -> None:
-    """RunMetadata that the user chose the values of these keys."""
+    """Record that the user chose the values of these keys."""
     for key, value in _needing_trust(config).items():
         if key in keys:
             remember(key, value)

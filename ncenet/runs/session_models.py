@@ -20,7 +20,7 @@ _GENERATOR_IN_USE = threading.RLock()
 
 
 class SessionModels:
-    """It keeps the last two models that it loaded or saved, so that a command reads none twice."""
+    """A run's model for each session. A shipped method's last two stay in memory, so that none is read twice."""
 
     def __init__(self, config: Config, method_class: type[Method], backbone: Backbone, device: torch.device) -> None:
         self.config, self.method_class, self._backbone, self._device = config, method_class, backbone, device
